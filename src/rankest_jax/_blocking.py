@@ -1,0 +1,69 @@
+"""How much work goes into one step of a loop, and the loop that hands it out."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+
+class Blocking(NamedTuple):
+    """Sizes of the pieces that work is cut into. They change speed and memory, never results."""
+
+    tile_rows: int
+    """Side of a square tile of a Gram matrix."""
+    kernel_values: int
+    """Kernel values computed in one step."""
+    simulated_values: int
+    """Simulated numbers held at one time."""
+
+
+# A CPU step must stay near its cache yet be worth sharing among threads. An accelerator step must
+# be long enough to hide its launch.
+CPU = Blocking(tile_rows=512, kernel_values=2**21, simulated_values=2**19)
+ACCELERATOR = Blocking(tile_rows=1024, kernel_values=2**26, simulated_values=2**25)
+
+
+def for_device() -> Blocking:
+    return CPU if jax.default_backend() == "cpu" else ACCELERATOR
+
+
+def ceil_div(numerator: int, denominator: int) -> int:
+    return -(-numerator // denominator)
+
+
+def even_split(count: int, limit: int) -> tuple[int, int]:
+    """The fewest equal pieces of at most `limit` (and at least 1) that hold `count`: how many
+    there are, and their size."""
+    pieces = ceil_div(count, max(limit, 1))
+    return pieces, ceil_div(count, pieces)
+
+
+def cut(rows: jax.Array, pieces: int, size: int) -> jax.Array:
+    """Reshape axis 0 to (pieces, size), filling up with copies of the last row."""
+    filler = jnp.broadcast_to(rows[-1:], (pieces * size - len(rows), *rows.shape[1:]))
+    return jnp.concatenate([rows, filler]).reshape(pieces, size, *rows.shape[1:])
+
+
+def map_batches(function: Callable[[Any], Any], inputs: Any, limit: int) -> Any:
+    """Apply a batched `function` along axis 0 of a pytree, at most `limit` entries at a time.
+
+    The last batch overlaps the one before it, where `lax.map(batch_size=...)` would compile the
+    function a second time for the remainder.
+    """
+    count = len(jax.tree.leaves(inputs)[0])
+    pieces, size = even_split(count, limit)
+    if pieces == 1:
+        return function(inputs)
+
+    def on_batch(start: jax.Array) -> Any:
+        return function(
+            jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, size), inputs)
+        )
+
+    def join(batches: jax.Array) -> jax.Array:
+        whole = batches[:-1].reshape((pieces - 1) * size, *batches.shape[2:])
+        return jnp.concatenate([whole, batches[-1, pieces * size - count :]])
+
+    starts = jnp.minimum(size * jnp.arange(pieces), count - size)
+    return jax.tree.map(join, jax.lax.map(on_batch, starts))

@@ -1,0 +1,1 @@
+"""The verbs, their results and their input checks."""

@@ -1,0 +1,101 @@
+"""Refusing bad input before anything is compiled. Traced values are marked later instead."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rankest_jax import references
+from rankest_jax._arrays import as_count, as_floats, is_traced
+from rankest_jax.model import Model
+from rankest_jax.references import Reference
+from rankest_jax.sampling import output_type
+
+DEFAULT_M = 200
+MAX_M = 10**7
+_SERIES_LAGS = 2
+
+
+def check_model(model: Any) -> Model:
+    if not isinstance(model, Model):
+        raise TypeError(f"model must be a Model, as in Model(simulate, bounds); got {model!r}.")
+    return model
+
+
+def check_m(m: Any) -> int:
+    m = DEFAULT_M if m is None else as_count(m, "m", least=2)
+    if m > MAX_M:
+        raise ValueError(f"m may be at most {MAX_M:,}; got {m:,}.")
+    return m
+
+
+def check_reference(reference: Any, model: Model) -> Reference:
+    if reference is None:
+        return references.mmd(lags=_SERIES_LAGS if model.rows == "series" else None)
+    if not isinstance(reference, Reference):
+        raise TypeError(
+            "reference must be made by references.mmd(), references.score(log_likelihood) or "
+            f"references.custom(statistic); got {reference!r}."
+        )
+    return reference
+
+
+def check_tau(tau: Any) -> Any:
+    if not (tau is None or callable(tau)):
+        raise TypeError(
+            f"tau must be ranks.tau_linear, ranks.tau_quadratic or a function of (z, y); got {tau!r}."
+        )
+    return tau
+
+
+def check_data(data: Any) -> Any:
+    data = as_floats(data, "data")
+    if not data.size:
+        raise ValueError(f"data is empty: its shape is {data.shape}.")
+    if not is_traced(data) and not (finite := np.isfinite(np.asarray(data))).all():
+        raise ValueError(
+            f"data has a missing or infinite value at index {np.argwhere(~finite)[0].tolist()}. "
+            "Drop it, and drop the same cell in the simulator."
+        )
+    return data
+
+
+def check_theta(model: Model, theta: Any, what: str = "theta") -> Any:
+    """θ as a flat vector."""
+    box = model.box
+    vector = box.layout.flatten(theta, what)
+    if is_traced((vector, box)):
+        return vector
+    if not (inside := np.asarray(box.holds(vector))).all():
+        j = inside.argmin()
+        raise ValueError(
+            f"{what} has {box.layout.labels[j]} = {vector[j]:g}, outside its bounds "
+            f"({box.low[j]:g}, {box.high[j]:g}). Move it inside, or widen the bounds."
+        )
+    if not is_traced(allowed := model.allows(vector)) and not allowed:
+        raise ValueError(f"{what} = {theta} does not meet the model's constraint.")
+    return vector
+
+
+def like_simulations(model: Model, data: jax.Array) -> jax.Array:
+    """The data with the shape and the rounding of a simulated data set."""
+    simulated = output_type(model)
+    lengths = [[size for size in array.shape if size != 1] for array in (data, simulated)]
+    if lengths[0] != lengths[1]:
+        raise ValueError(
+            f"data has shape {data.shape}, but the simulator returns {simulated.shape}. "
+            "It must return one whole data set, shaped like the data."
+        )
+    if jnp.issubdtype(simulated.dtype, jnp.floating):
+        data = data.astype(simulated.dtype)
+    working = jax.eval_shape(lambda sample: as_floats(sample, "The simulator's output"), simulated)
+    return data.reshape(simulated.shape).astype(working.dtype)
+
+
+def check_size(shape: tuple[int, ...], limit: int, what: str, cure: str) -> None:
+    if math.prod(shape) > limit:
+        raise ValueError(
+            f"{what} would hold {math.prod(shape):,} numbers; the limit is {limit:,}. {cure}"
+        )

@@ -1,0 +1,159 @@
+"""The verbs at a single θ."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from rankest_jax import ranks
+from rankest_jax._arrays import as_key
+from rankest_jax.inference import _checks
+from rankest_jax.inference._problem import Problem, Request
+from rankest_jax.model import Model
+from rankest_jax.parameters import Theta
+from rankest_jax.references import Reference
+from rankest_jax.sampling import Streams, draw, output_type
+
+_MAX_SAMPLED_VALUES = 2**30
+
+
+def rank(
+    key: jax.Array,
+    model: Model,
+    data: Any,
+    theta: Theta,
+    *,
+    m: int | None = None,
+    reference: Reference | None = None,
+    batch_size: int | None = None,
+) -> jax.Array:
+    """The rank of the data among m − 1 data sets simulated at θ: uniform on 1..m at the true θ.
+
+    Under `jit` or `vmap`, data that is not finite and a θ that is not allowed give 0.
+
+    Args:
+        key: A JAX random key. One key gives the same simulations at every θ and in every verb.
+        model: The simulator and its bounds.
+        data: One data set, shaped like the simulator's output.
+        theta: A dict by name.
+        m: The number of data sets that are ranked, the observed one included. The default is 200.
+        reference: What they are ranked by. The default is `references.mmd()`, with `lags=2` if the
+            model has `rows="series"`.
+        batch_size: How many slots are simulated at one time. It changes speed and memory, and
+            results only by rounding.
+
+    >>> from rankest_jax import models
+    >>> model, key = models.normal(50), jax.random.key(0)
+    >>> data = model.simulate(key, {"mu": -4.0, "sigma": 3.0})
+    >>> print(rank(key, model, data, {"mu": 4.0, "sigma": 3.0}))
+    200
+    """
+    request = Request.of(key, model, data, reference, m, batch_size)
+    return _at(request, _checks.check_theta(model, theta)).rank
+
+
+def pvalue(
+    key: jax.Array,
+    model: Model,
+    data: Any,
+    theta: Theta,
+    *,
+    m: int | None = None,
+    reference: Reference | None = None,
+    batch_size: int | None = None,
+) -> jax.Array:
+    """The exact p-value (m − rank + 1)/m of the hypothesis that θ is true. Arguments as in `rank`.
+
+    It is NaN where `rank` is 0.
+    """
+    request = Request.of(key, model, data, reference, m, batch_size)
+    return _at(request, _checks.check_theta(model, theta)).pvalue
+
+
+def reference_values(
+    key: jax.Array,
+    model: Model,
+    data: Any,
+    theta: Theta,
+    *,
+    m: int | None = None,
+    reference: Reference | None = None,
+    batch_size: int | None = None,
+) -> jax.Array:
+    """The m reference variables Z, the observed one first. Arguments as in `rank`.
+
+    A Z that is not finite is +∞. A slot whose simulation never succeeded is NaN.
+    """
+    request = Request.of(key, model, data, reference, m, batch_size)
+    return _at(request, _checks.check_theta(model, theta)).values
+
+
+def smoothed_rank(
+    key: jax.Array,
+    model: Model,
+    data: Any,
+    theta: Theta,
+    *,
+    tau: ranks.Tau | None = None,
+    m: int | None = None,
+    reference: Reference | None = None,
+    batch_size: int | None = None,
+) -> jax.Array:
+    """rank/m made continuous: see `ranks.smoothed_rank`. Other arguments as in `rank`.
+
+    It is differentiable in θ, the data and the model's `args`, with the key held fixed. For a
+    simulator that jumps as θ moves, such as one that draws counts, that derivative misses the jumps
+    and is no guide to θ.
+    """
+    request = Request.of(key, model, data, reference, m, batch_size)
+    return _smoothed_rank(request, _checks.check_theta(model, theta), _checks.check_tau(tau))
+
+
+class Samples(NamedTuple):
+    alternatives: jax.Array
+    """The m − 1 data sets of slots 1 to m − 1."""
+    extras: jax.Array
+    """The m extra samples. Slot i is paired with `extras[i]`, and the data with `extras[0]`."""
+
+
+def sample(key: jax.Array, model: Model, theta: Theta, *, m: int | None = None) -> Samples:
+    """The data sets that the other verbs simulate from `key`. One that never succeeded is NaN."""
+    key, vector = as_key(key), _checks.check_theta(_checks.check_model(model), theta)
+    return _sample(key, model, vector, _checks.check_m(m))
+
+
+class _AtTheta(NamedTuple):
+    values: jax.Array
+    rank: jax.Array
+    pvalue: jax.Array
+
+
+@jax.jit
+def _at(request: Request, vector: jax.Array) -> _AtTheta:
+    problem = Problem(request)
+    slots, sound = problem.slots(vector), problem.is_sound(vector)
+    return _AtTheta(
+        jnp.where(sound & slots.valid, slots.values, jnp.nan),
+        jnp.where(sound, problem.rank(slots), 0),
+        jnp.where(sound, problem.pvalue(slots), jnp.nan),
+    )
+
+
+@functools.partial(jax.jit, static_argnames="tau")
+def _smoothed_rank(request: Request, vector: jax.Array, tau: ranks.Tau | None) -> jax.Array:
+    problem = Problem(request)
+    # Multiplying marks the gradient too, where `where` would leave a plausible zero.
+    return problem.smoothed_rank(vector, tau) * jnp.where(problem.is_sound(vector), 1, jnp.nan)
+
+
+@functools.partial(jax.jit, static_argnames="m")
+def _sample(key: jax.Array, model: Model, vector: jax.Array, m: int) -> Samples:
+    shape = (2 * m, *output_type(model).shape)
+    _checks.check_size(shape, _MAX_SAMPLED_VALUES, "The samples", "Use a smaller m.")
+    theta, allowed = model.safe_theta(vector)
+    runs, succeeded = draw(model, theta, Streams.of(key).slot_keys(m)[:, :2])
+    runs = jax.vmap(jax.vmap(jnp.where, (0, 0, None)), (0, 0, None))(
+        succeeded & allowed, runs, jnp.nan
+    )
+    return Samples(runs[1:, 0], runs[:, 1])

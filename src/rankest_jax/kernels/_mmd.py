@@ -1,0 +1,121 @@
+"""`mmd2`, and the choice of the fastest way that is exact to rounding."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from rankest_jax import _blocking
+from rankest_jax._arrays import as_columns, as_floats
+from rankest_jax.kernels import _forms, _gram, _quadrature
+from rankest_jax.kernels._batching import chunked_under_vmap
+from rankest_jax.kernels._families import (
+    Kernel,
+    KernelFunction,
+    Profile,
+    Radial,
+    Sum,
+    as_kernel,
+    gaussian_profile,
+)
+
+Surplus = tuple[float, float]
+
+
+def mmd2(x: Any, y: Any, *, kernel: Kernel | KernelFunction, unbiased: bool = False) -> jax.Array:
+    """The squared maximum mean discrepancy: mean k(x, x′) + mean k(y, y′) − 2 mean k(x, y).
+
+    It is exact to rounding, differentiable, and needs memory linear in the number of rows, under
+    `vmap` too. A NaN or an infinity in either sample gives NaN.
+
+    Args:
+        x: A sample. Axis 0 counts rows, and the other axes make up a row.
+        y: A sample with as many columns, and any number of rows.
+        kernel: One from `kernels`, or a symmetric function of two rows, each a 1-D array.
+        unbiased: Leave the pairs of a row with itself out of the first two means. The result can
+            then be negative; otherwise it never is.
+
+    >>> from rankest_jax import kernels
+    >>> print(mmd2([0.0, 2.0], [1.0], kernel=kernels.energy()))
+    1.0
+    """
+    return _mmd2(as_floats(x, "x"), as_floats(y, "y"), as_kernel(kernel), bool(unbiased))
+
+
+@functools.partial(jax.jit, static_argnames="unbiased")
+def _mmd2(x: jax.Array, y: jax.Array, kernel: Kernel, unbiased: bool) -> jax.Array:
+    if not (x.size and y.size):
+        raise ValueError(f"mmd2 needs samples that are not empty; got {x.shape} and {y.shape}.")
+    dtype = jnp.result_type(x, y)
+    x, y = as_columns(x).astype(dtype), as_columns(y).astype(dtype)
+    if x.shape[1] != y.shape[1]:
+        raise ValueError(
+            f"x and y must have the same columns; got shapes {x.shape} and {y.shape}. "
+            "Axis 0 counts rows."
+        )
+    if not unbiased:
+        value = jnp.maximum(_weighted_sum(kernel, x, y, (0.0, 0.0)), 0)
+    elif min(len(x), len(y)) < 2:
+        raise ValueError("The unbiased MMD² needs two rows in each sample. Use unbiased=False.")
+    else:
+        # Leaving out a diagonal adds (mean of all entries − mean of the diagonal) / (rows − 1).
+        surplus = (1 / (len(x) - 1), 1 / (len(y) - 1))
+        value = _weighted_sum(kernel, x, y, surplus)
+        for share, sample in zip(surplus, (x, y), strict=True):
+            value -= share * jax.vmap(kernel)(sample, sample).mean()
+    return value
+
+
+def _weighted_sum(kernel: Kernel, x: jax.Array, y: jax.Array, surplus: Surplus) -> jax.Array:
+    if isinstance(kernel, Sum):
+        return kernel.total(lambda term: _weighted_sum(term, x, y, surplus))
+    if not isinstance(kernel, Radial):
+        tiles = _gram.Tiles.of(x[None], y[None])
+        return _gram.gram_mmd2(tiles, _forms.pairwise(kernel, tiles), surplus)[0]
+
+    values_per_step = _gram.Tiling.of(len(x), len(y)).values_per_step
+    if kernel.profile is not gaussian_profile:
+        method = functools.partial(_by_differences, kernel.profile)
+    elif x.shape[1] > 1 or _quadrature.block_limit(len(x) + len(y)) < 1:
+        method = functools.partial(_by_dot_products)
+    else:
+        method = functools.partial(_by_quadrature)
+        values_per_step = _quadrature.BLOCK_NODES * (len(x) + len(y))
+    limit = _blocking.for_device().kernel_values // values_per_step
+    return chunked_under_vmap(functools.partial(method, surplus), limit)((x, y, kernel.widths(x)))
+
+
+# Each method takes a batch of (x, y, widths).
+
+
+def _by_differences(profile: Profile, surplus: Surplus, batch: Any) -> jax.Array:
+    def on_chunk(chunk: Any) -> jax.Array:
+        x, y, widths = chunk
+        tiles = _gram.Tiles.of(x, y)
+        return _gram.gram_mmd2(tiles, _forms.differences(profile, tiles, widths), surplus)
+
+    x, y, _ = batch
+    values = _gram.Tiling.of(x.shape[1], y.shape[1]).values_per_step * x.shape[2]
+    return _blocking.map_batches(on_chunk, batch, _blocking.for_device().kernel_values // values)
+
+
+def _by_dot_products(surplus: Surplus, batch: Any) -> jax.Array:
+    x, y, widths = batch
+    tiles = _gram.Tiles.of(x, y)
+    form, precise = _forms.dot_products(tiles, widths)
+    return jax.lax.cond(
+        precise,
+        lambda: _gram.gram_mmd2(tiles, form, surplus),
+        lambda: _by_differences(gaussian_profile, surplus, batch),
+    )
+
+
+def _by_quadrature(surplus: Surplus, batch: Any) -> jax.Array:
+    x, y, widths = (part[..., 0] for part in batch)
+    nodes = jax.vmap(_quadrature.place_nodes)(jnp.hstack([x, y]), widths)
+    return jax.lax.cond(
+        nodes.complete.all(),
+        lambda: _quadrature.quadrature_mmd2(nodes, x, y, widths, surplus),
+        lambda: _by_differences(gaussian_profile, surplus, batch),
+    )

@@ -1,0 +1,112 @@
+"""MMD² between each data set and an extra sample of its own, as a reference variable."""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rankest_jax._arrays import as_columns, as_count
+from rankest_jax._blocking import ceil_div
+from rankest_jax.kernels import Kernel, mmd2, rbf
+from rankest_jax.kernels._families import KernelFunction, as_kernel
+from rankest_jax.kernels._landmarks import Landmarks
+from rankest_jax.parameters import Theta
+from rankest_jax.references._reference import Reference
+from rankest_jax.sampling import Pilot, output_type
+
+# Simulated rows that set the default bandwidth, and that serve as landmarks.
+_PILOT_ROWS = 256
+
+
+class Context(NamedTuple):
+    kernel: Kernel
+    landmarks: Landmarks | None
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class MMD(Reference):
+    kernel: Kernel | None
+    unbiased: bool = dataclasses.field(metadata={"static": True})
+    lags: int = dataclasses.field(metadata={"static": True})
+    exact_up_to: int = dataclasses.field(metadata={"static": True})
+
+    @property
+    def paired(self) -> bool:
+        return True
+
+    @property
+    def signed(self) -> bool:
+        return self.unbiased
+
+    def prepare(self, theta: Theta, pilot: Pilot) -> Context:
+        length = len(jax.eval_shape(self._windows, output_type(pilot.model)))
+        exact = length <= self.exact_up_to
+        if self.kernel is not None and exact:
+            return Context(self.kernel, None)
+
+        runs = pilot.draw(theta, max(ceil_div(2 * _PILOT_ROWS, length), 2))
+        pool = jax.lax.collapse(jax.vmap(self._windows)(runs.samples), 0, 2)
+        usable = jnp.repeat(runs.succeeded, length)
+        chosen = np.linspace(0, len(pool) - 1, _PILOT_ROWS).astype(int)
+        # A partner from another run and another place in it, since neighbours may be dependent.
+        partners = (chosen + length + length // 2) % len(pool)
+        kernel = self.kernel or rbf(
+            _bandwidths(pool[chosen] - pool[partners], usable[chosen] & usable[partners])
+        )
+        return Context(kernel, None if exact else Landmarks.of(kernel, pool[chosen]))
+
+    def summarise(self, context: Any, sample: jax.Array, extra: Any, key: jax.Array) -> jax.Array:
+        x, y = self._windows(sample), self._windows(extra)
+        if context.landmarks is None:
+            return mmd2(x, y, kernel=context.kernel, unbiased=self.unbiased)
+        return context.landmarks.mmd2(x, y, self.unbiased)
+
+    def _windows(self, sample: jax.Array) -> jax.Array:
+        rows = as_columns(sample)
+        length = len(rows) - self.lags
+        if length < 1:
+            raise ValueError(f"lags={self.lags} needs more rows than the data's {len(rows)}.")
+        return jnp.hstack([rows[lag : lag + length] for lag in range(self.lags + 1)])
+
+
+def _bandwidths(differences: jax.Array, usable: jax.Array) -> jax.Array:
+    """The median heuristic, column by column. Leaving out ties keeps it above zero for counts."""
+    distances = jnp.where(usable[:, None] & (differences != 0), jnp.abs(differences), jnp.inf)
+    middle = jnp.isfinite(distances).sum(0, keepdims=True) // 2
+    medians = jnp.take_along_axis(jnp.sort(distances, axis=0), middle, axis=0)[0]
+    return jnp.where(jnp.isfinite(medians), medians, 1) * math.sqrt(len(medians))
+
+
+def mmd(
+    kernel: Kernel | KernelFunction | None = None,
+    *,
+    unbiased: bool = False,
+    lags: int | None = None,
+    exact_up_to: int = 5000,
+) -> Reference:
+    """Z is the MMD² between the rows of a data set and those of an extra sample of its own.
+
+    Args:
+        kernel: One from `kernels`, or a function of two rows. The default is Gaussian. Its
+            bandwidth in each column is √columns times the median distance between unequal values,
+            in separate simulations at θ. Never take a bandwidth from the observed data: that
+            breaks coverage without any sign.
+        unbiased: Use the unbiased MMD².
+        lags: For a series. Join each row with the `lags` rows before it, to see their dependence.
+        exact_up_to: With more rows than this, project the kernel on 256 simulated rows (Nyström
+            features), which takes linear time. Coverage stays exact.
+
+    >>> from rankest_jax import kernels
+    >>> mmd(kernels.rbf(1.0), lags=2) == mmd(kernels.rbf(1), lags=2)
+    True
+    """
+    return MMD(
+        None if kernel is None else as_kernel(kernel),
+        bool(unbiased),
+        0 if lags is None else as_count(lags, "lags", least=0),
+        as_count(exact_up_to, "exact_up_to", least=0),
+    )

@@ -1,0 +1,52 @@
+"""The three stages of a reference variable."""
+
+import abc
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from rankest_jax.parameters import Theta
+from rankest_jax.sampling import Pilot
+
+
+class Reference(abc.ABC):
+    """A reference variable. Subclasses are frozen dataclasses, registered as pytrees.
+
+    No stage is told which data set is the observed one. That is what keeps coverage exact.
+    """
+
+    @property
+    def paired(self) -> bool:
+        """Whether each data set is compared with an extra sample of its own."""
+        return False
+
+    @property
+    def signed(self) -> bool:
+        """Whether Z can be negative."""
+        return False
+
+    def prepare(self, theta: Theta, pilot: Pilot) -> Any:
+        """The context that all slots share, from θ and simulations alone."""
+        return theta
+
+    @abc.abstractmethod
+    def summarise(self, context: Any, sample: jax.Array, extra: Any, key: jax.Array) -> Any:
+        """A few numbers from one data set. `extra` is None unless `paired`."""
+
+    def combine(self, context: Any, summaries: Any) -> jax.Array:
+        """Z for each of a stack of summaries.
+
+        Entry i depends on summary i alone, since gradients are taken through a few slots only.
+        """
+        return summaries
+
+
+def one_number(value: Any, source: str) -> jax.Array:
+    value = jnp.asarray(value)
+    if value.size != 1:
+        raise ValueError(
+            f"{source} must return one number for the whole data set; got shape {value.shape}. "
+            "Sum over the rows."
+        )
+    return value.reshape(()).astype(float)

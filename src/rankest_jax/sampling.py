@@ -1,0 +1,109 @@
+"""Random keys that do not depend on θ, and batches of simulated data sets drawn from them."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from rankest_jax._arrays import as_floats
+from rankest_jax._autodiff import derivative_of, frozen
+from rankest_jax.model import Model
+from rankest_jax.parameters import Theta
+
+ATTEMPTS = 10
+"""How often a run is tried before it is given up."""
+
+# Users often make their data from the key that they pass in, or from a split of it.
+# `split(key, n)[i]` equals `fold_in(key, i)`, and no real split reaches this index.
+_SALT = 0xC0FFEE42
+
+
+class Streams(NamedTuple):
+    """Independent keys for each use of randomness."""
+
+    slots: jax.Array
+    pilot: jax.Array
+    ties: jax.Array
+    order: jax.Array
+    scan: jax.Array
+    optimizer: jax.Array
+    intervals: jax.Array
+
+    @classmethod
+    def of(cls, key: jax.Array) -> "Streams":
+        return cls(*jax.random.split(jax.random.fold_in(key, _SALT), len(cls._fields)))
+
+    def slot_keys(self, m: int) -> jax.Array:
+        """(m, 3): for each slot, the keys of its alternative, its extra sample and its statistic.
+
+        A larger m keeps the keys of a smaller one.
+        """
+        return jax.random.split(self.slots, (m, 3))
+
+
+class Draws(NamedTuple):
+    samples: jax.Array
+    """Floats, one data set for each key. One that failed is all zeros."""
+    succeeded: jax.Array
+
+
+def output_type(model: Model) -> jax.ShapeDtypeStruct:
+    def run(model: Model) -> jax.Array:
+        return model.simulate(jax.random.key(0), model.box.layout.unflatten(model.box.low))
+
+    return jax.eval_shape(run, model)
+
+
+def draw(model: Model, theta: Theta, keys: jax.Array) -> Draws:
+    """A data set for each of `keys`, conditioned on success, as the observed one is."""
+    flat_keys = keys.ravel()
+
+    def run(model: Model, theta: Theta, key: jax.Array, attempt: jax.Array) -> jax.Array:
+        sample = model.simulate(jax.random.fold_in(key, attempt), theta)
+        return as_floats(sample, "The simulator's output")
+
+    def try_again(state: Any) -> Any:
+        attempt, samples, attempts, succeeded = state
+        runs = jax.vmap(run, (None, None, 0, None))(*frozen((model, theta)), flat_keys, attempt)
+        fresh = ~succeeded & jax.vmap(lambda sample: jnp.isfinite(sample).all())(runs)
+        samples = jax.vmap(jnp.where)(fresh, runs, samples)
+        return attempt + 1, samples, jnp.where(fresh, attempt, attempts), succeeded | fresh
+
+    def unfinished(state: Any) -> jax.Array:
+        return (state[0] < ATTEMPTS) & _in_any_batch_member(~state[3].all())
+
+    one = jax.eval_shape(run, model, theta, flat_keys[0], 0)
+    empty = jnp.zeros((keys.size, *one.shape), one.dtype)
+    start = (0, empty, jnp.zeros(keys.size, int), jnp.zeros(keys.size, bool))
+    _, samples, attempts, succeeded = frozen(jax.lax.while_loop(unfinished, try_again, start))
+
+    # The loop has no reverse-mode derivative, so that comes from the accepted runs made anew. A
+    # failed one borrows another's, since its own NaN would survive being multiplied by zero.
+    source = jnp.where(succeeded, jnp.arange(keys.size), succeeded.argmax())
+    again = jax.vmap(run, (None, None, 0, 0))(model, theta, flat_keys[source], attempts[source])
+    samples += derivative_of(again)
+    return Draws(samples.reshape(keys.shape + one.shape), succeeded.reshape(keys.shape))
+
+
+@jax.custom_batching.custom_vmap
+def _in_any_batch_member(flag: jax.Array) -> jax.Array:
+    """`flag`, or under `vmap` one flag for the whole batch.
+
+    That keeps the attempt counter, and so the random numbers, shared by a batch of θ.
+    """
+    return flag
+
+
+@_in_any_batch_member.def_vmap
+def _any_over_batch(size: int, mapped: Any, flags: jax.Array) -> tuple[jax.Array, bool]:
+    return _in_any_batch_member(flags.any()), False
+
+
+class Pilot(NamedTuple):
+    """Simulations that are independent of all m slots, for a reference variable to tune itself on."""
+
+    model: Model
+    key: jax.Array
+
+    def draw(self, theta: Theta, count: int) -> Draws:
+        return draw(self.model, theta, jax.random.split(self.key, count))
