@@ -87,3 +87,9 @@ def all_finite(tree: Any) -> jax.Array:
 def sobol_points(count: int, dimension: int) -> np.ndarray:
     """A fixed, evenly spread set of points inside the unit cube."""
     return qmc.Sobol(dimension, rng=0).random_base2((count - 1).bit_length())[:count]
+
+
+def search_noise() -> np.random.Generator:
+    """Fixed noise for the moves of a search. Like Sobol points it need only be irregular, and as a
+    constant it costs no compiling."""
+    return np.random.default_rng(0)

@@ -16,12 +16,15 @@ class Blocking(NamedTuple):
     """Kernel values computed in one step."""
     simulated_values: int
     """Simulated numbers held at one time."""
+    search_points: int
+    """Values of θ that a search evaluates at one time. With 1, all its stages run kernels of the
+    same shapes, which XLA compiles only once."""
 
 
 # A CPU step must stay near its cache yet be worth sharing among threads. An accelerator step must
 # be long enough to hide its launch.
-CPU = Blocking(tile_rows=512, kernel_values=2**21, simulated_values=2**19)
-ACCELERATOR = Blocking(tile_rows=1024, kernel_values=2**26, simulated_values=2**25)
+CPU = Blocking(tile_rows=512, kernel_values=2**21, simulated_values=2**19, search_points=1)
+ACCELERATOR = Blocking(tile_rows=1024, kernel_values=2**26, simulated_values=2**25, search_points=64)
 
 
 def for_device() -> Blocking:
@@ -67,3 +70,10 @@ def map_batches(function: Callable[[Any], Any], inputs: Any, limit: int) -> Any:
 
     starts = jnp.minimum(size * jnp.arange(pieces), count - size)
     return jax.tree.map(join, jax.lax.map(on_batch, starts))
+
+
+def map_each(function: Callable[[Any], Any], inputs: Any, limit: int) -> Any:
+    """Like `jax.vmap(function)(inputs)`, at most `limit` entries at a time."""
+    if limit <= 1:
+        return jax.lax.map(function, inputs)
+    return map_batches(jax.vmap(function), inputs, limit)

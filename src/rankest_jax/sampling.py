@@ -25,20 +25,26 @@ class Streams(NamedTuple):
     pilot: jax.Array
     ties: jax.Array
     order: jax.Array
-    scan: jax.Array
     optimizer: jax.Array
-    intervals: jax.Array
 
     @classmethod
     def of(cls, key: jax.Array) -> "Streams":
         return cls(*jax.random.split(jax.random.fold_in(key, _SALT), len(cls._fields)))
 
     def slot_keys(self, m: int) -> jax.Array:
-        """(m, 3): for each slot, the keys of its alternative, its extra sample and its statistic.
+        """For each slot, the keys of its alternative, its extra sample and its statistic.
 
         A larger m keeps the keys of a smaller one.
         """
-        return jax.random.split(self.slots, (m, 3))
+        return run_keys(self.slots, m, 3)
+
+
+def run_keys(key: jax.Array, *shape: int) -> jax.Array:
+    """Keys for an array of runs, with one more axis for their attempts.
+
+    Searches derive them once, since each use of the generator inside a loop is slow to compile.
+    """
+    return jax.random.split(key, (*shape, ATTEMPTS))
 
 
 class Draws(NamedTuple):
@@ -55,16 +61,16 @@ def output_type(model: Model) -> jax.ShapeDtypeStruct:
 
 
 def draw(model: Model, theta: Theta, keys: jax.Array) -> Draws:
-    """A data set for each of `keys`, conditioned on success, as the observed one is."""
-    flat_keys = keys.ravel()
+    """A data set for each run of `run_keys`, conditioned on success, as the observed one is."""
+    shape, keys = keys.shape[:-1], keys.reshape(-1, ATTEMPTS)
 
-    def run(model: Model, theta: Theta, key: jax.Array, attempt: jax.Array) -> jax.Array:
-        sample = model.simulate(jax.random.fold_in(key, attempt), theta)
-        return as_floats(sample, "The simulator's output")
+    def run(model: Model, theta: Theta, keys: jax.Array) -> jax.Array:
+        samples = jax.vmap(model.simulate, (0, None))(keys, theta)
+        return as_floats(samples, "The simulator's output")
 
     def try_again(state: Any) -> Any:
         attempt, samples, attempts, succeeded = state
-        runs = jax.vmap(run, (None, None, 0, None))(*frozen((model, theta)), flat_keys, attempt)
+        runs = run(*frozen((model, theta)), keys[:, attempt])
         fresh = ~succeeded & jax.vmap(lambda sample: jnp.isfinite(sample).all())(runs)
         samples = jax.vmap(jnp.where)(fresh, runs, samples)
         return attempt + 1, samples, jnp.where(fresh, attempt, attempts), succeeded | fresh
@@ -72,17 +78,15 @@ def draw(model: Model, theta: Theta, keys: jax.Array) -> Draws:
     def unfinished(state: Any) -> jax.Array:
         return (state[0] < ATTEMPTS) & _in_any_batch_member(~state[3].all())
 
-    one = jax.eval_shape(run, model, theta, flat_keys[0], 0)
-    empty = jnp.zeros((keys.size, *one.shape), one.dtype)
-    start = (0, empty, jnp.zeros(keys.size, int), jnp.zeros(keys.size, bool))
+    empty = jnp.zeros_like(jax.eval_shape(run, model, theta, keys[:, 0]))
+    start = (0, empty, jnp.zeros(len(keys), int), jnp.zeros(len(keys), bool))
     _, samples, attempts, succeeded = frozen(jax.lax.while_loop(unfinished, try_again, start))
 
     # The loop has no reverse-mode derivative, so that comes from the accepted runs made anew. A
     # failed one borrows another's, since its own NaN would survive being multiplied by zero.
-    source = jnp.where(succeeded, jnp.arange(keys.size), succeeded.argmax())
-    again = jax.vmap(run, (None, None, 0, 0))(model, theta, flat_keys[source], attempts[source])
-    samples += derivative_of(again)
-    return Draws(samples.reshape(keys.shape + one.shape), succeeded.reshape(keys.shape))
+    source = jnp.where(succeeded, jnp.arange(len(keys)), succeeded.argmax())
+    samples += derivative_of(run(model, theta, keys[source, attempts[source]]))
+    return Draws(samples.reshape(shape + samples.shape[1:]), succeeded.reshape(shape))
 
 
 @jax.custom_batching.custom_vmap
@@ -100,10 +104,10 @@ def _any_over_batch(size: int, mapped: Any, flags: jax.Array) -> tuple[jax.Array
 
 
 class Pilot(NamedTuple):
-    """Simulations that are independent of all m slots, for a reference variable to tune itself on."""
+    """Simulations that are independent of all m slots, for a reference variable to tune on."""
 
     model: Model
-    key: jax.Array
+    keys: jax.Array
 
-    def draw(self, theta: Theta, count: int) -> Draws:
-        return draw(self.model, theta, jax.random.split(self.key, count))
+    def draw(self, theta: Theta) -> Draws:
+        return draw(self.model, theta, self.keys)

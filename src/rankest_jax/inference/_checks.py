@@ -14,7 +14,7 @@ from rankest_jax.references import Reference
 from rankest_jax.sampling import output_type
 
 DEFAULT_M = 200
-MAX_M = 10**7
+MAX_M = 10**6
 _SERIES_LAGS = 2
 
 

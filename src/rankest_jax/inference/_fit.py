@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from rankest_jax import ranks
 from rankest_jax._autodiff import not_differentiable
-from rankest_jax._blocking import map_batches
+from rankest_jax._blocking import map_each
 from rankest_jax.inference._estimate import Search, find, refusing_false_gradient
 from rankest_jax.inference._problem import Problem, Request, Slots
 from rankest_jax.inference._results import Fit, Status
@@ -73,12 +73,14 @@ def run_fit(request: Request, search: Search, highest: int) -> Fit:
         return problem.rank(Slots(values, valid)) <= highest, depth
 
     def probe(points: jax.Array) -> tuple[jax.Array, jax.Array]:
-        at_points = jax.vmap(lambda point: judge(problem.slots(box.from_unit(point))))
-        return map_batches(at_points, points, problem.points_per_batch)
+        def at(point: jax.Array) -> tuple[jax.Array, jax.Array]:
+            return judge(problem.slots(box.from_unit(point)))
+
+        return map_each(at, points, problem.search_points)
 
     # A smoothed rank below the level implies a rank that is accepted.
     known = jnp.where(tried.values[:, None] < level, tried.points, state.best_point)
-    low, high = extremes(problem.streams.intervals, probe, state.best_point, known, state.scale)
+    low, high = extremes(probe, state.best_point, known, state.scale)
     margin = _ROUNDING_OUT * (high - low)
     low, high = low - margin, high + margin
 

@@ -14,7 +14,7 @@ from rankest_jax.model import Model
 from rankest_jax.optimizers import Objective
 from rankest_jax.parameters import Theta
 from rankest_jax.references import Reference
-from rankest_jax.sampling import Pilot, Streams, draw
+from rankest_jax.sampling import Pilot, Streams, draw, run_keys
 
 
 @jax.tree_util.register_dataclass
@@ -58,20 +58,27 @@ class Problem:
         self.data_is_finite = all_finite(data)
         self.data = jnp.where(self.data_is_finite, data, 0)
         self.streams = Streams.of(request.key)
-        self._keys = self.streams.slot_keys(self.m)
+        self.slot_keys = self.streams.slot_keys(self.m)
+        pilot_runs = self.reference.pilot_runs(jax.ShapeDtypeStruct(data.shape, data.dtype))
+        self._pilot = Pilot(self.model, run_keys(self.streams.pilot, pilot_runs))
         # Rounding can depend on a data set's place in a batch. The observed one takes a random
         # place, so that not even rounding can single it out.
-        self._rotation = jax.random.randint(self.streams.order, (), 0, self.m)
+        shift = (jax.random.bits(self.streams.order, dtype="uint32") % self.m).astype(int)
+        self._order, self._places = ((jnp.arange(self.m) + s) % self.m for s in (shift, -shift))
 
         per_slot = data.size * (2 if self.reference.paired else 1)
         self._batch_size = request.batch_size or _blocking.for_device().simulated_values // per_slot
         self.points_per_batch = self._batch_size // self.m
+        self.search_points = min(self.points_per_batch, _blocking.for_device().search_points)
+        # A search calls these from several places; this way they are traced once.
+        self.slots = jax.jit(self._slots)
+        self.smoothed_rank = jax.jit(self._smoothed_rank, static_argnums=1)
 
     def is_sound(self, vector: jax.Array) -> jax.Array:
         """Whether the input would have passed the checks, had it not been traced."""
         return self.data_is_finite & self.model.allows(vector)
 
-    def slots(self, vector: jax.Array) -> Slots:
+    def _slots(self, vector: jax.Array) -> Slots:
         theta, allowed = self.model.safe_theta(vector)
         return self._all_slots(self._inputs(theta), allowed)
 
@@ -81,7 +88,7 @@ class Problem:
     def pvalue(self, slots: Slots) -> jax.Array:
         return ranks.pvalue(self.streams.ties, slots.values, valid=slots.valid)
 
-    def smoothed_rank(self, vector: jax.Array, tau: ranks.Tau | None) -> jax.Array:
+    def _smoothed_rank(self, vector: jax.Array, tau: ranks.Tau | None) -> jax.Array:
         theta, allowed = self.model.safe_theta(vector)
         inputs = self._inputs(theta)
         values, valid = frozen(self._all_slots(frozen(inputs), allowed))
@@ -99,27 +106,26 @@ class Problem:
             value=lambda point: self.smoothed_rank(box.from_unit(point), tau),
             feasible=lambda point: self.model.allows(box.from_unit(point)),
             tolerance=0.01 / self.m,
-            batch_size=self.points_per_batch,
+            batch_size=self.search_points,
         )
 
     def _inputs(self, theta: Theta) -> Any:
         """Everything that a derivative can flow from."""
-        context = self.reference.prepare(theta, Pilot(self.model, self.streams.pilot))
+        context = self.reference.prepare(theta, self._pilot)
         return self.model, theta, self.data, context
 
     def _all_slots(self, inputs: Any, allowed: jax.Array) -> Slots:
-        order = (jnp.arange(self.m) + self._rotation) % self.m
-        found = _blocking.map_batches(lambda i: self._values(inputs, i), order, self._batch_size)
-        values, valid = (jnp.roll(part, self._rotation) for part in found)
+        found = _blocking.map_batches(lambda i: self._values(inputs, i), self._order, self._batch_size)
+        values, valid = (part[self._places] for part in found)
         return Slots(values, valid & allowed)
 
     def _values(self, inputs: Any, slots: jax.Array) -> tuple[jax.Array, jax.Array]:
         model, theta, data, context = inputs
-        keys, paired = self._keys[slots], self.reference.paired
+        keys, paired = self.slot_keys[slots], self.reference.paired
         runs, succeeded = draw(model, theta, keys[:, : 2 if paired else 1])
         samples = jax.vmap(jnp.where, (0, None, 0))(slots == 0, data, runs[:, 0])
         summaries = jax.vmap(self.reference.summarise, (None, 0, 0, 0))(
-            context, samples, runs[:, 1] if paired else None, keys[:, 2]
+            context, samples, runs[:, 1] if paired else None, keys[:, 2, 0]
         )
         values = self.reference.combine(context, summaries).astype(float)
         # The observed slot cannot be left out, so a failed extra counts against any slot alike.

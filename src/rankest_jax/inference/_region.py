@@ -12,7 +12,7 @@ import numpy as np
 
 from rankest_jax import ranks
 from rankest_jax._arrays import all_finite, as_floats, is_traced
-from rankest_jax._blocking import map_batches
+from rankest_jax._blocking import map_each
 from rankest_jax.inference import _checks
 from rankest_jax.inference._estimate import Search
 from rankest_jax.inference._fit import run_fit
@@ -151,7 +151,7 @@ def _region(request: Request, axes: tuple[jax.Array, ...], highest: int) -> Regi
         vector = jnp.stack([axis[place] for axis, place in zip(axes, places, strict=True)])
         return problem.rank(problem.slots(vector.astype(float)))
 
-    found = map_batches(jax.vmap(rank_at), jnp.arange(math.prod(shape)), problem.points_per_batch)
+    found = map_each(rank_at, jnp.arange(math.prod(shape)), problem.points_per_batch)
     sound = problem.data_is_finite & all_finite(axes)
     found = jnp.where(sound, found, 0).reshape(shape)
     mask = sound & (found <= highest)

@@ -25,24 +25,23 @@ def scan_box(problem: Problem, objective: Objective) -> Path:
     own, the objective then also tries points from all over the box.
     """
     size = problem.model.box.size
-    distance_key, coarse_key, fine_key = jax.random.split(problem.streams.scan, 3)
-    distance = _distance(distance_key, problem, objective)
+    distance = _distance( problem, objective)
     spread = _spread_points(tries=8, members=16 + 8 * size, size=size)
     close, _ = evolve(
-        coarse_key, distance, spread, generations=20 + 10 * size, neighbours=4 + 2 * size
+        distance, spread, generations=20 + 10 * size, neighbours=4 + 2 * size
     )
 
     members = 8 + 4 * size
     spread = _spread_points(tries=4, members=members, size=size)
     candidates = spread.at[0, : members // 2].set(separated_best(close, members // 2))
-    return evolve(fine_key, objective, candidates, generations=4 * size, neighbours=members)[1]
+    return evolve(objective, candidates, generations=4 * size, neighbours=members)[1]
 
 
 def _spread_points(tries: int, members: int, size: int) -> jax.Array:
     return jnp.asarray(sobol_points(tries * members, size).reshape(tries, members, size))
 
 
-def _distance(key: jax.Array, problem: Problem, objective: Objective) -> Objective:
+def _distance(problem: Problem, objective: Objective) -> Objective:
     """Compare the mean distance of each column to the data's quantiles, on an asinh scale.
 
     That scale is linear near the data and logarithmic far off, so outliers count for little and yet
@@ -60,7 +59,7 @@ def _distance(key: jax.Array, problem: Problem, objective: Objective) -> Objecti
         warped = jnp.arcsinh((as_columns(sample) - centre) / spread)
         return jnp.abs(warped.T[:, None] - knots.T[:, :, None]).mean(2).ravel()
 
-    observed, keys = features(problem.data), jax.random.split(key, _RUNS_PER_POINT)
+    observed, keys = features(problem.data), problem.slot_keys[:_RUNS_PER_POINT, 1]
 
     def value(point: jax.Array) -> jax.Array:
         runs, succeeded = draw(model, model.safe_theta(model.box.from_unit(point))[0], keys)

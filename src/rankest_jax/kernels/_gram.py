@@ -1,5 +1,6 @@
 """MMD² as a weighted sum over one triangle of the pooled Gram matrix, a few tiles at a time."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -23,16 +24,18 @@ class Tiling(NamedTuple):
     pairs_per_step: int
 
     @classmethod
-    def of(cls, x_rows: int, y_rows: int) -> "Tiling":
+    def of(cls, x_rows: int, y_rows: int, cost: int = 1) -> "Tiling":
+        """`cost` is how many numbers are held for each kernel value."""
         blocking, longer = _blocking.for_device(), max(x_rows, y_rows)
+        budget = max(blocking.kernel_values // cost, _LANES**2)
         # Tiles on the diagonal do their work twice, so a short sample takes smaller ones.
-        limit = min(max(longer // 4, blocking.tile_rows // 4), blocking.tile_rows)
+        limit = min(max(longer // 4, blocking.tile_rows // 4), blocking.tile_rows, math.isqrt(budget))
         pieces, size = _blocking.even_split(longer, limit)
         if pieces > 1:
             size = _blocking.ceil_div(size, _LANES) * _LANES
         tiles = _blocking.ceil_div(x_rows, size), _blocking.ceil_div(y_rows, size)
         pairs = sum(tiles) * (sum(tiles) + 1) // 2
-        steps = _blocking.even_split(pairs, blocking.kernel_values // size**2)
+        steps = _blocking.even_split(pairs, budget // size**2)
         return cls((x_rows, y_rows), tiles, size, *steps)
 
     @property
@@ -50,8 +53,8 @@ class Tiles(NamedTuple):
     """(batch, tiles, size): 0 on padding, else 1."""
 
     @classmethod
-    def of(cls, x: jax.Array, y: jax.Array) -> "Tiles":
-        tiling = Tiling.of(x.shape[1], y.shape[1])
+    def of(cls, x: jax.Array, y: jax.Array, cost: int = 1) -> "Tiles":
+        tiling = Tiling.of(x.shape[1], y.shape[1], cost)
         rows, masks = [], []
         for part, count in zip((x, y), tiling.tiles, strict=True):
             rows.append(jax.vmap(_blocking.cut, (0, None, None))(part, count, tiling.size))

@@ -71,13 +71,16 @@ def _weighted_sum(kernel: Kernel, x: jax.Array, y: jax.Array, surplus: Surplus) 
     if isinstance(kernel, Sum):
         return kernel.total(lambda term: _weighted_sum(term, x, y, surplus))
     if not isinstance(kernel, Radial):
-        tiles = _gram.Tiles.of(x[None], y[None])
+        # A function may close over tracers, so it takes JAX's own batching, and small steps to
+        # leave room for that.
+        tiles = _gram.Tiles.of(x[None], y[None], cost=16 * x.shape[1])
         return _gram.gram_mmd2(tiles, _forms.pairwise(kernel, tiles), surplus)[0]
 
     values_per_step = _gram.Tiling.of(len(x), len(y)).values_per_step
-    if kernel.profile is not gaussian_profile:
+    short_column = x.shape[1] == 1 and len(x) + len(y) < _quadrature.FEWEST_POINTS
+    if kernel.profile is not gaussian_profile or short_column:
         method = functools.partial(_by_differences, kernel.profile)
-    elif x.shape[1] > 1 or _quadrature.block_limit(len(x) + len(y)) < 1:
+    elif x.shape[1] > 1:
         method = functools.partial(_by_dot_products)
     else:
         method = functools.partial(_by_quadrature)
@@ -96,7 +99,7 @@ def _by_differences(profile: Profile, surplus: Surplus, batch: Any) -> jax.Array
         return _gram.gram_mmd2(tiles, _forms.differences(profile, tiles, widths), surplus)
 
     x, y, _ = batch
-    values = _gram.Tiling.of(x.shape[1], y.shape[1]).values_per_step * x.shape[2]
+    values = _gram.Tiling.of(x.shape[1], y.shape[1]).values_per_step
     return _blocking.map_batches(on_chunk, batch, _blocking.for_device().kernel_values // values)
 
 

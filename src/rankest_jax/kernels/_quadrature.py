@@ -13,6 +13,8 @@ import jax
 import jax.numpy as jnp
 
 BLOCK_NODES = 32
+FEWEST_POINTS = 64
+"""With fewer, the Gram matrix is about as fast and compiles sooner."""
 
 
 class Nodes(NamedTuple):
@@ -28,7 +30,7 @@ class Nodes(NamedTuple):
 def block_limit(points: int) -> int:
     """The most blocks worth trying: with more, the Gram matrix is the cheaper way."""
     # Blocks that go unused still take time in a gradient, hence the second bound.
-    return min(points // (2 * BLOCK_NODES), 2 * math.isqrt(points))
+    return min(math.ceil(points / (2 * BLOCK_NODES)), 2 * math.isqrt(points))
 
 
 def _spacing_and_margin(dtype: Any) -> tuple[float, float]:

@@ -4,7 +4,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from rankest_jax._arrays import search_noise
 from rankest_jax.optimizers._loop import Path
 from rankest_jax.optimizers._objective import Objective
 
@@ -12,7 +14,7 @@ _CROSSOVER = 0.9
 
 
 def evolve(
-    key: jax.Array, objective: Objective, candidates: jax.Array, generations: int, neighbours: int
+    objective: Objective, candidates: jax.Array, generations: int, neighbours: int
 ) -> tuple[Path, Path]:
     """The final population, and every point that was tried.
 
@@ -53,7 +55,7 @@ def evolve(
         return Path(survivors, jnp.minimum(values, population.values)), Path(points, values)
 
     rounds = tries + generations
-    noise = jax.random.uniform(key, (rounds, members, 3 + dimension))
+    noise = search_noise().random((rounds, members, 3 + dimension), np.float32)
     start = Path(candidates[0], jnp.full(members, jnp.inf))
     population, tried = jax.lax.scan(select, start, (jnp.arange(rounds), noise))
     return population, Path(tried.points.reshape(-1, dimension), tried.values.ravel())

@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+
+from rankest_jax._arrays import search_noise
 
 Probe = Callable[[jax.Array], tuple[jax.Array, jax.Array]]
 """From points to whether each is in the set, and a value that is lower deeper inside it."""
@@ -24,7 +27,7 @@ class _Front(NamedTuple):
 
 
 def extremes(
-    key: jax.Array, probe: Probe, centre: jax.Array, known: jax.Array, scale: jax.Array
+    probe: Probe, centre: jax.Array, known: jax.Array, scale: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """The least and the greatest value of each coordinate that were found in the set.
 
@@ -33,15 +36,14 @@ def extremes(
     over several scales, so they cross small gaps and need no smooth boundary.
 
     Args:
-        key: For the moves.
         probe: The test of membership.
         centre: A point of the set.
         known: Points of the set, from all its parts.
         scale: A first guess at its half-width in each coordinate.
     """
     size = len(centre)
-    axes, signs = jnp.tile(jnp.arange(size), 2), jnp.repeat(jnp.array([-1.0, 1.0]), size)
-    own = jax.nn.one_hot(axes, size, dtype=bool)
+    axes, signs = np.tile(np.arange(size), 2), np.repeat([-1.0, 1.0], size)
+    own = np.eye(size, dtype=bool)[axes]
     rounds = _OUTWARD_ROUNDS + _SIDEWAYS_ROUNDS_PER_DIMENSION * (size - 1)
 
     def reach(points: jax.Array) -> jax.Array:
@@ -74,9 +76,9 @@ def extremes(
         scatter = front.scatter + jnp.matmul(offsets.T, offsets, precision="highest")
         return _Front(pool[winners], depths[winners], scatter, front.found + inside.sum()), None
 
-    normal_key, uniform_key = jax.random.split(key)
-    normal = jax.random.normal(normal_key, (rounds, 2 * size, size))
-    uniform = jax.random.uniform(uniform_key, (rounds, 2 * size, 1))
+    noise = search_noise()
+    normal = noise.standard_normal((rounds, 2 * size, size), np.float32)
+    uniform = noise.random((rounds, 2 * size, 1), np.float32)
     start = _Front(
         known[reach(known).argmax(1)], jnp.full(2 * size, jnp.inf), jnp.zeros((size, size)), 0
     )

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from rankest_jax._blocking import map_batches
+from rankest_jax._blocking import map_each
 
 
 def _everywhere(point: jax.Array) -> jax.Array:
@@ -28,5 +28,5 @@ class Objective:
 
     def values(self, points: jax.Array) -> jax.Array:
         """The value at each row of `points`, and +∞ where there is none."""
-        values = map_batches(jax.vmap(self.value), points, self.batch_size)
+        values = map_each(self.value, points, self.batch_size)
         return jnp.where(jnp.isfinite(values) & jax.vmap(self.feasible)(points), values, jnp.inf)

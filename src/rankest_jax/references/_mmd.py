@@ -42,13 +42,16 @@ class MMD(Reference):
     def signed(self) -> bool:
         return self.unbiased
 
+    def pilot_runs(self, sample: jax.ShapeDtypeStruct) -> int:
+        return max(ceil_div(2 * _PILOT_ROWS, len(jax.eval_shape(self._windows, sample))), 2)
+
     def prepare(self, theta: Theta, pilot: Pilot) -> Context:
         length = len(jax.eval_shape(self._windows, output_type(pilot.model)))
         exact = length <= self.exact_up_to
         if self.kernel is not None and exact:
             return Context(self.kernel, None)
 
-        runs = pilot.draw(theta, max(ceil_div(2 * _PILOT_ROWS, length), 2))
+        runs = pilot.draw(theta)
         pool = jax.lax.collapse(jax.vmap(self._windows)(runs.samples), 0, 2)
         usable = jnp.repeat(runs.succeeded, length)
         chosen = np.linspace(0, len(pool) - 1, _PILOT_ROWS).astype(int)

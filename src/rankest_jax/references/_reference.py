@@ -26,6 +26,10 @@ class Reference(abc.ABC):
         """Whether Z can be negative."""
         return False
 
+    def pilot_runs(self, sample: jax.ShapeDtypeStruct) -> int:
+        """How many data sets of this shape `prepare` may draw."""
+        return 0
+
     def prepare(self, theta: Theta, pilot: Pilot) -> Any:
         """The context that all slots share, from θ and simulations alone."""
         return theta
