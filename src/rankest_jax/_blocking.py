@@ -24,7 +24,9 @@ class Blocking(NamedTuple):
 # A CPU step must stay near its cache yet be worth sharing among threads. An accelerator step must
 # be long enough to hide its launch.
 CPU = Blocking(tile_rows=512, kernel_values=2**21, simulated_values=2**19, search_points=1)
-ACCELERATOR = Blocking(tile_rows=1024, kernel_values=2**26, simulated_values=2**25, search_points=64)
+ACCELERATOR = Blocking(
+    tile_rows=1024, kernel_values=2**26, simulated_values=2**25, search_points=64
+)
 
 
 def for_device() -> Blocking:

@@ -54,10 +54,25 @@ class Draws(NamedTuple):
 
 
 def output_type(model: Model) -> jax.ShapeDtypeStruct:
-    def run(model: Model) -> jax.Array:
-        return model.simulate(jax.random.key(0), model.box.layout.unflatten(model.box.low))
+    """The shape and type of one run. A simulator that cannot give separate runs is refused."""
 
-    return jax.eval_shape(run, model)
+    def run(key: jax.Array, model: Model) -> jax.Array:
+        return model.simulate(key, model.box.layout.unflatten(model.box.low))
+
+    try:
+        program, output = jax.make_jaxpr(run, return_shape=True)(jax.random.key(0), model)
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+        raise TypeError(
+            "The simulator must be written in JAX: use jax.numpy and jax.random, and jnp.where or "
+            "jax.lax.cond in place of `if` on θ. Sizes belong in a closure, not in args."
+        ) from error
+    key = program.jaxpr.invars[0]
+    if not any(operand is key for step in program.eqns for operand in step.invars):
+        raise ValueError(
+            "The simulator ignores its key, so all its runs would be the same. Draw every random "
+            "number with jax.random, from that key."
+        )
+    return output
 
 
 def draw(model: Model, theta: Theta, keys: jax.Array) -> Draws:

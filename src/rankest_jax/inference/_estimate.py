@@ -22,6 +22,7 @@ from rankest_jax.references import Reference
 
 ResultT = TypeVar("ResultT", bound=Estimate)
 
+MAX_SEARCHED_PARAMETERS = 50
 _REJECTION_LEVEL = 0.01
 # Closer to a bound than this share of the optimiser's scale counts as touching it.
 _TOUCHING = 0.01
@@ -87,6 +88,11 @@ class Search:
 
     @classmethod
     def of(cls, model: Model, init: Any, optimizer: Any, tau: Any) -> "Search":
+        if model.box.size > MAX_SEARCHED_PARAMETERS:
+            raise ValueError(
+                f"A search takes at most {MAX_SEARCHED_PARAMETERS} parameters, and the model has "
+                f"{model.box.size}. Minimise smoothed_rank in an optax loop of your own."
+            )
         if optimizer is None:
             optimizer = optimizers.kiefer_wolfowitz() if model.box.size == 1 else optimizers.spsa()
         if not isinstance(optimizer, Optimizer):

@@ -115,7 +115,9 @@ class Problem:
         return self.model, theta, self.data, context
 
     def _all_slots(self, inputs: Any, allowed: jax.Array) -> Slots:
-        found = _blocking.map_batches(lambda i: self._values(inputs, i), self._order, self._batch_size)
+        found = _blocking.map_batches(
+            lambda i: self._values(inputs, i), self._order, self._batch_size
+        )
         values, valid = (part[self._places] for part in found)
         return Slots(values, valid & allowed)
 

@@ -25,11 +25,9 @@ def scan_box(problem: Problem, objective: Objective) -> Path:
     own, the objective then also tries points from all over the box.
     """
     size = problem.model.box.size
-    distance = _distance( problem, objective)
+    distance = _distance(problem, objective)
     spread = _spread_points(tries=8, members=16 + 8 * size, size=size)
-    close, _ = evolve(
-        distance, spread, generations=20 + 10 * size, neighbours=4 + 2 * size
-    )
+    close, _ = evolve(distance, spread, generations=20 + 10 * size, neighbours=4 + 2 * size)
 
     members = 8 + 4 * size
     spread = _spread_points(tries=4, members=members, size=size)

@@ -29,7 +29,9 @@ class Tiling(NamedTuple):
         blocking, longer = _blocking.for_device(), max(x_rows, y_rows)
         budget = max(blocking.kernel_values // cost, _LANES**2)
         # Tiles on the diagonal do their work twice, so a short sample takes smaller ones.
-        limit = min(max(longer // 4, blocking.tile_rows // 4), blocking.tile_rows, math.isqrt(budget))
+        limit = min(
+            max(longer // 4, blocking.tile_rows // 4), blocking.tile_rows, math.isqrt(budget)
+        )
         pieces, size = _blocking.even_split(longer, limit)
         if pieces > 1:
             size = _blocking.ceil_div(size, _LANES) * _LANES

@@ -1,0 +1,57 @@
+"""Timing and printing that the benchmarks share."""
+
+import argparse
+import importlib.metadata
+import os
+import platform
+import statistics
+import time
+
+import jax
+
+
+def start(description, *packages):
+    """Parse the command line and print what the figures depend on. Gives whether to be quick."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--quick", action="store_true", help="fewer and smaller cases")
+    quick = parser.parse_args().quick
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("jax", *packages))
+    print(f"Python {platform.python_version()}, {versions}")
+    print(f"{jax.devices()[0].device_kind}, {platform.machine()}, {os.cpu_count()} cores\n")
+    return quick
+
+
+def seconds(call):
+    begin = time.perf_counter()
+    jax.block_until_ready(call())
+    return time.perf_counter() - begin
+
+
+def race(calls, rounds=5, seconds_per_round=0.2):
+    """The median milliseconds of each call. They take turns, so a slow spell hits them all."""
+    times = {name: [] for name in calls}
+    for call in calls.values():
+        seconds(call)
+    for _ in range(rounds):
+        for name, call in calls.items():
+            # Let the previous library's worker threads stop spinning.
+            time.sleep(0.1)
+            spent = []
+            while sum(spent) < seconds_per_round:
+                spent.append(seconds(call))
+            times[name].append(statistics.median(spent))
+    return {name: 1e3 * statistics.median(spent) for name, spent in times.items()}
+
+
+def header(*titles):
+    row(*titles)
+    row(*["---"] * len(titles))
+
+
+def row(*cells):
+    def text(cell):
+        if not isinstance(cell, float):
+            return str(cell)
+        return f"{cell:,.0f}" if cell >= 100 else f"{cell:#.3g}"
+
+    print("|", " | ".join(map(text, cells)), "|", flush=True)

@@ -1,0 +1,120 @@
+"""At the true θ the rank is uniform. The data is always made from the key that ranks it."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import oracles
+import pytest
+from examples import KEY, autoregression, failing_on_large_means, over_keys
+from scipy import stats
+
+import rankest_jax as rk
+from rankest_jax import kernels, references
+from rankest_jax.sampling import Pilot, run_keys
+
+M, REPEATS = 10, 3000
+THETA = {"phi": 0.8}
+SIMULATORS = {
+    "continuous": lambda key, theta: theta["phi"] + jax.random.normal(key, (8,)),
+    "tied": lambda key, theta: jax.random.bernoulli(key, theta["phi"], (5,)),
+    "series": lambda key, theta: autoregression(key, theta, n=40),
+}
+REFERENCES = {
+    "default": None,
+    "unbiased": references.mmd(kernels.rbf(1.0), unbiased=True),
+    "lags": references.mmd(lags=2),
+    "energy": references.mmd(kernels.energy()),
+    "score": references.score(lambda theta, x: -((x - theta["phi"]) ** 2).sum() / 2),
+    "custom": references.custom(lambda theta, x: jnp.abs(x.mean() - theta["phi"])),
+    "paired": references.custom(
+        lambda theta, x, extra, key: (x - extra).sum() + jax.random.bernoulli(key), paired=True
+    ),
+}
+
+
+def ranks_at_truth(simulate, reference_for, repeats=REPEATS, m=M):
+    model = rk.Model(simulate, {"phi": (0, 1)})
+
+    def one(key):
+        data = model.simulate(key, THETA)
+        return rk.rank(key, model, data, THETA, m=m, reference=reference_for(data))
+
+    return over_keys(one, repeats)
+
+
+@pytest.mark.parametrize("reference", REFERENCES)
+@pytest.mark.parametrize("simulator", SIMULATORS)
+def test_rank_is_uniform(simulator, reference):
+    found = ranks_at_truth(SIMULATORS[simulator], lambda data: REFERENCES[reference])
+    assert oracles.uniformity_pvalue(found, M) > oracles.FALSE_ALARM
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        references.mmd(exact_up_to=0),
+        references.custom(lambda theta, x: 1.0),
+        references.custom(lambda theta, x: jnp.log(x[0])),
+    ],
+    ids=["landmarks", "constant", "often_nan"],
+)
+def test_rank_is_uniform_for_unusual_references(reference):
+    found = ranks_at_truth(SIMULATORS["continuous"], lambda data: reference, repeats=1000)
+    assert oracles.uniformity_pvalue(found, M) > oracles.FALSE_ALARM
+
+
+def test_the_same_test_catches_a_bandwidth_taken_from_the_observed_data():
+    def tuned(data):
+        first, second = np.triu_indices(len(data), 1)
+        return references.mmd(kernels.rbf(jnp.median(jnp.abs(data[first] - data[second]))))
+
+    found = ranks_at_truth(lambda key, theta: jax.random.normal(key, (2,)), tuned)
+    assert oracles.uniformity_pvalue(found, M) < oracles.FALSE_ALARM
+
+
+def test_the_same_test_catches_a_centre_taken_from_the_observed_data():
+    def tuned(data):
+        return references.custom(lambda theta, x: ((x - data.mean()) ** 2).mean())
+
+    found = ranks_at_truth(SIMULATORS["continuous"], tuned)
+    assert oracles.uniformity_pvalue(found, M) < oracles.FALSE_ALARM
+
+
+def test_rank_is_uniform_when_runs_fail_by_their_outcome():
+    model, theta = rk.Model(failing_on_large_means, {"mu": (-5, 5)}), {"mu": 0.0}
+    signed_mean = references.custom(lambda theta, x: x.mean())
+
+    def one(key):
+        return rk.rank(key, model, model.simulate(key, theta), theta, m=M, reference=signed_mean)
+
+    found = np.asarray(over_keys(one, REPEATS))
+    assert 0.25 < (found == 0).mean() < 0.4
+    assert oracles.uniformity_pvalue(found[found > 0], M) > oracles.FALSE_ALARM
+
+
+def test_region_covers_at_its_level():
+    model, grid = rk.models.exponential(5), {"rate": [2.0]}
+
+    def covers(key):
+        data = model.simulate(jax.random.split(key)[1], {"rate": 2.0})
+        return rk.region(key, model, data, grid=grid, level=0.9, m=20).mask[0]
+
+    covered = int(over_keys(covers, 10_000).sum())
+    assert stats.binomtest(covered, 10_000, 0.9).pvalue > oracles.FALSE_ALARM
+
+
+@pytest.mark.parametrize("name", ["lags", "unbiased", "score", "paired"])
+def test_permuting_the_slots_permutes_the_values(name):
+    reference, model = REFERENCES[name], rk.Model(SIMULATORS["series"], {"phi": (0, 1)})
+    alternatives, extras = rk.sample(KEY, model, THETA, m=8)
+    slots = (alternatives, extras[1:], jax.random.split(KEY, 7))
+
+    @jax.jit
+    def values(slots):
+        context = reference.prepare(THETA, Pilot(model, run_keys(KEY, 16)))
+        summaries = jax.vmap(reference.summarise, (None, 0, 0, 0))(context, *slots)
+        return reference.combine(context, summaries)
+
+    order = np.array([3, 0, 6, 1, 5, 2, 4])
+    permuted = values(tuple(part[order] for part in slots))
+    np.testing.assert_allclose(permuted, values(slots)[order], rtol=1e-5, atol=1e-7)

@@ -1,0 +1,32 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [
+    page
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    if "```python" in page.read_text()
+]
+
+
+def test_its_intervals_hold_the_maximum_likelihood_values(tmp_path):
+    command = [sys.executable, "-m", "rankest_jax"]
+    output = subprocess.run(
+        command, cwd=tmp_path, capture_output=True, text=True, check=True
+    ).stdout
+    rows = {row[0]: row[1:] for row in map(str.split, output.splitlines()) if row}
+    for name, published in {"mu": 3.875, "sigma": 0.198, "xi": -0.050}.items():
+        estimate, lower, upper, likelihood = map(float, rows[name])
+        assert likelihood == pytest.approx(published, abs=1e-3)
+        assert lower < likelihood < upper and lower <= estimate <= upper
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_in_the_docs_run(page):
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
