@@ -15,7 +15,9 @@ def start(description, *packages):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--quick", action="store_true", help="fewer and smaller cases")
     quick = parser.parse_args().quick
-    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("jax", *packages))
+    versions = ", ".join(
+        f"{name} {importlib.metadata.version(name)}" for name in ("jax", *packages)
+    )
     print(f"Python {platform.python_version()}, {versions}")
     print(f"{jax.devices()[0].device_kind}, {platform.machine()}, {os.cpu_count()} cores\n")
     return quick

@@ -39,7 +39,9 @@ def time_gradient(name, model, reference):
         return rk.smoothed_rank(key, model, data, theta, m=M, reference=reference)
 
     value, both = jax.jit(smoothed), jax.jit(jax.value_and_grad(smoothed, argnums=2))
-    times = harness.race({"value": lambda: value(KEY, data, TRUTH), "both": lambda: both(KEY, data, TRUTH)})
+    times = harness.race(
+        {"value": lambda: value(KEY, data, TRUTH), "both": lambda: both(KEY, data, TRUTH)}
+    )
     harness.row(name, len(data), *times.values(), f"{times['both'] / times['value']:.2f}×")
 
 

@@ -23,6 +23,14 @@ def accelerator_blocking(monkeypatch):
     jax.clear_caches()
 
 
+@pytest.fixture
+def quick_compile():
+    """Halves the time of tests that mostly compile. Tests of numerical accuracy do without it."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 @pytest.fixture(autouse=True, scope="module")
 def free_compiled_code():
     """Thousands of compiled kernels in one process would exhaust its memory maps."""

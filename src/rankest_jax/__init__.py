@@ -1,4 +1,4 @@
-"""Estimates and exact confidence regions from a simulator, by ranking the data among simulations."""
+"""Estimates and exact confidence regions, by ranking the data among simulated data sets."""
 
 from rankest_jax import kernels, models, optimizers, ranks, references
 from rankest_jax.inference._estimate import estimate, objective

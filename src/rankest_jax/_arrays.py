@@ -18,9 +18,10 @@ def is_traced(tree: Any) -> bool:
 
 def as_floats(values: Any, name: str) -> Any:
     """`values` as one array of floats: at least 32 bits, and at most JAX's current precision."""
-    if isinstance(values, jax.Array) or is_traced(values):
+    if isinstance(values, list | tuple) and is_traced(values):
         values = jnp.asarray(values)
-        return values.astype(_float_type(values.dtype))
+    if isinstance(values, jax.Array):
+        return values if values.dtype == _float_type(values.dtype) else values.astype(float)
     if np.ma.is_masked(values):
         values = np.ma.filled(values.astype(float), np.nan)
     try:
@@ -39,7 +40,7 @@ def as_floats(values: Any, name: str) -> Any:
 
 
 def _float_type(dtype: Any) -> Any:
-    return jnp.result_type(float) if dtype != np.float32 else dtype
+    return jax.dtypes.canonicalize_dtype(float) if dtype != np.float32 else dtype
 
 
 def _check_rounding(exact: np.ndarray, rounded: np.ndarray, name: str) -> None:
@@ -47,7 +48,7 @@ def _check_rounding(exact: np.ndarray, rounded: np.ndarray, name: str) -> None:
         return
     exact = exact.astype(float)
     error, spread = np.abs(rounded - exact).mean(axis=0), exact.std(axis=0)
-    varies = np.ptp(exact, axis=0) > 1e-12 * np.abs(exact).max(axis=0)
+    varies = np.ptp(exact, axis=0) > 1e-15 * np.abs(exact).max(axis=0)
     if np.any(np.isinf(error) | (varies & (error > _TOLERATED_ROUNDING * spread))):
         raise ValueError(
             f"Casting {name} to {rounded.dtype} would erase its spread. Shift or rescale it, or "

@@ -111,9 +111,8 @@ class Box:
 
     def holds(self, vector: Any) -> Any:
         """Whether each entry is within its bounds, at the precision that JAX will work in."""
-        low, high, vector = (
-            v.astype(jnp.result_type(float)) for v in (self.low, self.high, vector)
-        )
+        working = jax.dtypes.canonicalize_dtype(float)
+        low, high, vector = (part.astype(working) for part in (self.low, self.high, vector))
         return (low <= vector) & (vector <= high)
 
     def to_unit(self, vector: jax.Array) -> jax.Array:

@@ -36,15 +36,7 @@ class Streams(NamedTuple):
 
         A larger m keeps the keys of a smaller one.
         """
-        return run_keys(self.slots, m, 3)
-
-
-def run_keys(key: jax.Array, *shape: int) -> jax.Array:
-    """Keys for an array of runs, with one more axis for their attempts.
-
-    Searches derive them once, since each use of the generator inside a loop is slow to compile.
-    """
-    return jax.random.split(key, (*shape, ATTEMPTS))
+        return jax.random.split(self.slots, (m, 3))
 
 
 class Draws(NamedTuple):
@@ -76,16 +68,20 @@ def output_type(model: Model) -> jax.ShapeDtypeStruct:
 
 
 def draw(model: Model, theta: Theta, keys: jax.Array) -> Draws:
-    """A data set for each run of `run_keys`, conditioned on success, as the observed one is."""
-    shape, keys = keys.shape[:-1], keys.reshape(-1, ATTEMPTS)
+    """A data set for each of `keys`, conditioned on success, as the observed one is."""
+    shape, keys = keys.shape, keys.ravel()
 
-    def run(model: Model, theta: Theta, keys: jax.Array) -> jax.Array:
-        samples = jax.vmap(model.simulate, (0, None))(keys, theta)
+    def run(inputs: tuple[Model, Theta], keys: jax.Array, attempts: Any) -> jax.Array:
+        # The generator is a cipher, so keys that differ in any bit are independent. `fold_in`
+        # would add a run of the cipher to compile wherever this is called.
+        words = jax.random.key_data(keys) ^ jnp.uint32(attempts)[..., None]
+        keys = jax.random.wrap_key_data(words, impl=jax.random.key_impl(keys))
+        samples = jax.vmap(inputs[0].simulate, (0, None))(keys, inputs[1])
         return as_floats(samples, "The simulator's output")
 
     def try_again(state: Any) -> Any:
         attempt, samples, attempts, succeeded = state
-        runs = run(*frozen((model, theta)), keys[:, attempt])
+        runs = run(frozen((model, theta)), keys, attempt)
         fresh = ~succeeded & jax.vmap(lambda sample: jnp.isfinite(sample).all())(runs)
         samples = jax.vmap(jnp.where)(fresh, runs, samples)
         return attempt + 1, samples, jnp.where(fresh, attempt, attempts), succeeded | fresh
@@ -93,14 +89,14 @@ def draw(model: Model, theta: Theta, keys: jax.Array) -> Draws:
     def unfinished(state: Any) -> jax.Array:
         return (state[0] < ATTEMPTS) & _in_any_batch_member(~state[3].all())
 
-    empty = jnp.zeros_like(jax.eval_shape(run, model, theta, keys[:, 0]))
+    empty = jnp.zeros_like(jax.eval_shape(run, (model, theta), keys, 0))
     start = (0, empty, jnp.zeros(len(keys), int), jnp.zeros(len(keys), bool))
     _, samples, attempts, succeeded = frozen(jax.lax.while_loop(unfinished, try_again, start))
 
     # The loop has no reverse-mode derivative, so that comes from the accepted runs made anew. A
     # failed one borrows another's, since its own NaN would survive being multiplied by zero.
     source = jnp.where(succeeded, jnp.arange(len(keys)), succeeded.argmax())
-    samples += derivative_of(run(model, theta, keys[source, attempts[source]]))
+    samples += derivative_of(run((model, theta), keys[source], attempts[source]))
     return Draws(samples.reshape(shape + samples.shape[1:]), succeeded.reshape(shape))
 
 

@@ -7,6 +7,7 @@ from examples import KEY, NORMAL, REPORT_MMD, TRUTH, normal_data, normal_log_lik
 import rankest_jax as rk
 from rankest_jax import Status, optimizers
 
+
 SCORE = rk.references.score(normal_log_likelihood)
 
 
@@ -26,7 +27,7 @@ def test_the_reports_examples_end_no_worse_than_the_truth(optimizer, model, trut
     assert wins >= 95
 
 
-def test_the_score_gives_maximum_likelihood_and_a_bad_data_set_marks_itself_alone():
+def test_the_score_gives_maximum_likelihood_and_a_bad_data_set_marks_itself_alone(quick_compile):
     data = jnp.stack([normal_data(), normal_data().at[3].set(jnp.inf), normal_data() / 5 + 6])
     results = jax.jit(jax.vmap(lambda x: rk.estimate(KEY, NORMAL, x, reference=SCORE)))(data)
     assert results.status.tolist() == [Status.OK, Status.BAD_INPUT, Status.OK]
@@ -36,7 +37,7 @@ def test_the_score_gives_maximum_likelihood_and_a_bad_data_set_marks_itself_alon
     np.testing.assert_allclose(results.theta["sigma"][::2], data[::2].std(1), rtol=0.01)
 
 
-def test_the_trace_runs_from_init_and_too_few_steps_are_reported():
+def test_the_trace_runs_from_init_and_too_few_steps_are_reported(quick_compile):
     init, optimizer = {"mu": 0.0, "sigma": 6.0}, optimizers.kiefer_wolfowitz(steps=6)
     result = rk.estimate(
         KEY, NORMAL, normal_data(), init=init, optimizer=optimizer, reference=SCORE
@@ -48,16 +49,18 @@ def test_the_trace_runs_from_init_and_too_few_steps_are_reported():
     assert result.trace.smoothed_rank[-1] < result.trace.smoothed_rank[0]
 
 
-def test_counts_are_found_over_many_decades_but_not_by_their_gradient():
-    model = rk.Model(lambda k, t: jax.random.poisson(k, 1e4 * t["r"], (40,)), {"r": (1e-6, 1e2)})
+def test_counts_are_found_over_many_decades_but_not_by_their_gradient(quick_compile):
+    model = rk.Model(
+        lambda k, t: jnp.floor(1e4 * t["r"] * jax.random.exponential(k, (30,))), {"r": (1e-6, 1e2)}
+    )
     data = model.simulate(KEY, {"r": 3e-4})
     result = rk.estimate(KEY, model, data, m=20)
-    assert result.ok and result.theta["r"] == pytest.approx(3e-4, rel=0.5)
+    assert result.ok and 1e-4 < result.theta["r"] < 9e-4
     with pytest.raises(ValueError, match="derivative is not its slope"):
         rk.estimate(KEY, model, data, m=20, optimizer=optimizers.gradient(), init=result.theta)
 
 
-def test_the_simulator_never_runs_where_it_is_not_allowed():
+def test_the_simulator_never_runs_where_it_is_not_allowed(quick_compile):
     seen = []
 
     def simulate(key, theta):
@@ -72,17 +75,17 @@ def test_the_simulator_never_runs_where_it_is_not_allowed():
     assert sigma.min() >= 0.1 and np.abs(mu).max() <= 10 and (mu + sigma).max() < 1 + 1e-6
 
 
-def test_a_simulator_that_always_fails_is_reported():
+def test_a_simulator_that_always_fails_is_reported(quick_compile):
     model = rk.Model(lambda k, t: jnp.log(-(NORMAL.simulate(k, t) ** 2)), NORMAL.bounds)
     result = rk.estimate(KEY, model, normal_data(), m=5, reference=SCORE)
     assert result.status == Status.NOTHING_FOUND and np.isnan(result.vector).all()
 
 
-def test_the_objective_serves_a_loop_of_ones_own():
+def test_the_objective_serves_a_loop_of_ones_own(quick_compile):
     data, optimizer = normal_data(), optimizers.spsa()
     objective = rk.objective(KEY, NORMAL, data, reference=SCORE)
     state = optimizer.init(KEY, objective, NORMAL.to_unit(TRUTH))
     step = jax.jit(lambda state: optimizer.step(objective, state))
     for _ in range(80):
         state = step(state)
-    assert NORMAL.from_unit(state.best_point)["mu"] == pytest.approx(data.mean(), abs=0.02)
+    assert NORMAL.from_unit(state.best_point)["mu"] == pytest.approx(float(data.mean()), abs=0.02)

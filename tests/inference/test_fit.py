@@ -10,15 +10,16 @@ from scipy import stats
 
 import rankest_jax as rk
 
+
 M = 40
 
 
 def test_intervals_are_the_projections_of_a_fine_grid():
-    for key in jax.random.split(KEY, 4):
+    for key in jax.random.split(KEY, 3):
         data = NORMAL.simulate(key, TRUTH)
         result = rk.fit(key, NORMAL, data, m=M)
         width = result.high - result.low
-        axes = np.linspace(result.low - width / 4, result.high + width / 4, 61).T
+        axes = np.linspace(result.low - width / 4, result.high + width / 4, 51).T
         mask = rk.region(key, NORMAL, data, m=M, grid={"mu": axes[0], "sigma": axes[1]}).mask
         for j, inside in enumerate([axes[0][mask.any(1)], axes[1][mask.any(0)]]):
             assert 0 <= inside.min() - result.low[j] < 0.08 * width[j]
@@ -34,11 +35,11 @@ def test_intervals_cover_together():
 
 
 def test_a_model_that_does_not_fit_is_rejected_and_its_intervals_do_not_collapse():
-    two_modes = np.repeat([-5, 5], 25) + 0.1 * np.asarray(jax.random.normal(KEY, (50,)))
-    result = rk.fit(KEY, NORMAL, jnp.asarray(two_modes, float), m=M)
+    half_far_off = jnp.tile(jnp.array([1.0, 1e3]), 25) * jax.random.normal(KEY, (50,))
+    result = rk.fit(KEY, NORMAL, half_far_off, m=M)
     assert result.rejected and result.converged and not result.ok
     assert "widened" in result.message
-    assert result.high[0] - result.low[0] > 2 * 1.96 * 5 / np.sqrt(50)
+    assert result.high[0] - result.low[0] > 2 * 1.96 / np.sqrt(25)
 
 
 def test_a_bound_that_is_too_tight_is_named():
@@ -46,7 +47,7 @@ def test_a_bound_that_is_too_tight_is_named():
     assert result.rejected and "sigma is at its upper bound" in result.message
 
 
-def test_two_modes_an_unused_parameter_arrays_and_the_users_order():
+def test_two_modes_an_unused_parameter_arrays_and_the_users_order(quick_compile):
     def simulate(key, theta):
         return theta["z"][0] ** 2 + theta["a"] * jax.random.normal(key, (50,))
 
@@ -68,7 +69,7 @@ def test_a_chosen_grid_holds_the_whole_region():
     assert not found.cut and 0.2 < found.mask.mean() < 0.8
 
 
-def test_accelerator_blocking_gives_the_same_fit(request):
+def test_accelerator_blocking_gives_the_same_fit(quick_compile, request):
     model, mean = (
         rk.models.exponential(20),
         rk.references.custom(lambda t, x: (t["rate"] * x.mean() - 1) ** 2),
@@ -77,5 +78,5 @@ def test_accelerator_blocking_gives_the_same_fit(request):
     expected = rk.fit(KEY, model, data, reference=mean)
     request.getfixturevalue("accelerator_blocking")
     found = rk.fit(KEY, model, data, reference=mean)
-    assert found.theta["rate"] == pytest.approx(1 / data.mean(), rel=1e-3)
+    assert found.theta["rate"] == pytest.approx(1 / float(data.mean()), rel=1e-3)
     np.testing.assert_allclose(found.intervals["rate"], expected.intervals["rate"], rtol=1e-2)

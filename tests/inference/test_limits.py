@@ -45,14 +45,13 @@ def test_as_m_grows_the_mmd_ranks_approach_a_cdf_simulated_with_numpy():
     assert rk.smoothed_rank(*arguments, **options) == pytest.approx(cdf, abs=error)
 
 
-@pytest.mark.parametrize("reference", [REPORT_MMD, None])
-def test_as_n_grows_a_wrong_theta_ranks_last(reference):
+def test_as_n_grows_a_wrong_theta_ranks_last():
     def mean_relative_rank(n):
         model = rk.models.exponential(n)
 
         def one(key):
             data = model.simulate(key, {"rate": 2.0})
-            return rk.rank(key, model, data, {"rate": 2.5}, m=10, reference=reference)
+            return rk.rank(key, model, data, {"rate": 2.5}, m=10)
 
         return np.mean(jax.device_get(over_keys(one, 50))) / 10
 

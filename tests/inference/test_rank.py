@@ -17,6 +17,8 @@ from examples import (
 import rankest_jax as rk
 from rankest_jax import kernels, references
 
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
 
 def test_one_key_gives_one_set_of_samples():
     arguments = (KEY, NORMAL, normal_data(), TRUTH)

@@ -6,6 +6,8 @@ from examples import KEY, NORMAL, normal_data
 
 import rankest_jax as rk
 
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
 
 def region(mu, sigma, data=None, model=NORMAL):
     data = normal_data() if data is None else data
@@ -28,7 +30,10 @@ def test_ranks_mask_and_volume():
 
 def test_an_empty_region_and_a_cut_one_say_so():
     assert "empty" in region(np.linspace(5, 9, 21), np.linspace(1, 2, 15)).message
-    assert "cut by the grid" in str(region(np.linspace(-4.1, -3.9, 21), np.linspace(1, 6, 15)))
+    sigma = np.linspace(0.5, 7.5, 15)
+    whole = region(np.linspace(-8, 0, 21), sigma)
+    inside = whole.grid["mu"][whole.mask.any(1)][0]
+    assert "cut by the grid" in str(region(np.linspace(inside, 0, 21), sigma))
 
 
 def test_points_that_are_not_allowed_are_never_accepted():

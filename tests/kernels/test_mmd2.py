@@ -55,6 +55,7 @@ def test_every_kernel_matches_its_definition_far_from_zero(name, columns, unbias
         (2, 3, 2, True),
         (1, 2049, 1, False),
         (5003, 4099, 1, True),
+        (5003, 4099, 2, True),
         (4099, 3001, 7, False),
         (1025, 2051, 65, False),
     ],
@@ -67,14 +68,14 @@ def test_many_columns_by_direct_differences():
     assert_matches(*samples(301, 203, 41), *KERNELS["laplace"])
 
 
-@pytest.mark.parametrize("columns", [1, 2])
+@pytest.mark.parametrize("columns", [1, 2, 3])
 def test_gaussian_on_wide_data(columns):
     rng = np.random.default_rng(1)
     x, y = samples(1501, 1501, columns)
     outlier = x.copy()
     outlier[0] = 1e9
     cauchy, spread = rng.standard_cauchy((2, *x.shape)), rng.uniform(-1e5, 1e5, (2, *x.shape))
-    for pair in [(outlier, y), (x, y + 1e6), cauchy, spread, (20 * x, 20 * y)]:
+    for pair in [(outlier, y), (x, y + 1e6), cauchy, spread, (5 * x, 5 * y), (20 * x, 20 * y)]:
         assert_matches(*(part.astype(np.float32) for part in pair))
 
 
@@ -91,7 +92,7 @@ def test_one_column_for_any_spacing_of_points(pair, bandwidth):
     assert mmd2(*pair, kernel=kernels.rbf(bandwidth)) == pytest.approx(expected, abs=3e-6)
 
 
-@pytest.mark.parametrize("columns", [1, 3])
+@pytest.mark.parametrize("columns", [1, 2, 3])
 def test_float64_is_exact_to_its_own_rounding(float64, columns):
     x, y = samples(1001, 777, columns, offset=1e3, dtype=np.float64)
     assert mmd2(x, y, kernel=RBF) == pytest.approx(oracles.mmd2(x, y, GAUSSIAN), rel=1e-10)
@@ -159,6 +160,14 @@ def test_gradient_matches_finite_differences(float64, name, columns, width):
     gradient = jax.grad(lambda ys: batched(ys).sum())(np.stack([y, y + 1]))[0]
     expected = oracles.finite_differences(lambda y: oracles.mmd2(x, y, profile, True), y)
     np.testing.assert_allclose(gradient, expected, atol=1e-8)
+
+
+def test_gradient_in_two_long_columns_matches_finite_differences(float64):
+    x, y = samples(401, 450, 2, dtype=np.float64)
+    direction = np.random.default_rng(3).normal(size=x.shape)
+    gradient = jax.grad(functools.partial(mmd2, kernel=RBF))(x, y)
+    expected = oracles.finite_differences(lambda t: oracles.mmd2(x + t * direction, y, GAUSSIAN), 0)
+    assert float((gradient * direction).sum()) == pytest.approx(expected, rel=1e-5)
 
 
 def test_first_and_second_derivatives_in_the_bandwidth(float64):

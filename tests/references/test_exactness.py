@@ -10,7 +10,9 @@ from scipy import stats
 
 import rankest_jax as rk
 from rankest_jax import kernels, references
-from rankest_jax.sampling import Pilot, run_keys
+from rankest_jax.sampling import Pilot
+
+pytestmark = pytest.mark.usefixtures("quick_compile")
 
 M, REPEATS = 10, 3000
 THETA = {"phi": 0.8}
@@ -111,7 +113,7 @@ def test_permuting_the_slots_permutes_the_values(name):
 
     @jax.jit
     def values(slots):
-        context = reference.prepare(THETA, Pilot(model, run_keys(KEY, 16)))
+        context = reference.prepare(THETA, Pilot(model, jax.random.split(KEY, 16)))
         summaries = jax.vmap(reference.summarise, (None, 0, 0, 0))(context, *slots)
         return reference.combine(context, summaries)
 

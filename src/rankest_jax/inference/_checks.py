@@ -44,9 +44,7 @@ def check_reference(reference: Any, model: Model) -> Reference:
 
 def check_tau(tau: Any) -> Any:
     if not (tau is None or callable(tau)):
-        raise TypeError(
-            f"tau must be ranks.tau_linear, ranks.tau_quadratic or a function of (z, y); got {tau!r}."
-        )
+        raise TypeError(f"tau must be a function of (z, y), such as ranks.tau_linear; got {tau!r}.")
     return tau
 
 
@@ -74,7 +72,7 @@ def check_theta(model: Model, theta: Any, what: str = "theta") -> Any:
             f"{what} has {box.layout.labels[j]} = {vector[j]:g}, outside its bounds "
             f"({box.low[j]:g}, {box.high[j]:g}). Move it inside, or widen the bounds."
         )
-    if not is_traced(allowed := model.allows(vector)) and not allowed:
+    if model.constraint and not is_traced(allowed := model.allows(vector)) and not allowed:
         raise ValueError(f"{what} = {theta} does not meet the model's constraint.")
     return vector
 

@@ -14,7 +14,7 @@ from rankest_jax.model import Model
 from rankest_jax.optimizers import Objective
 from rankest_jax.parameters import Theta
 from rankest_jax.references import Reference
-from rankest_jax.sampling import Pilot, Streams, draw, run_keys
+from rankest_jax.sampling import Pilot, Streams, draw
 
 
 @jax.tree_util.register_dataclass
@@ -60,7 +60,7 @@ class Problem:
         self.streams = Streams.of(request.key)
         self.slot_keys = self.streams.slot_keys(self.m)
         pilot_runs = self.reference.pilot_runs(jax.ShapeDtypeStruct(data.shape, data.dtype))
-        self._pilot = Pilot(self.model, run_keys(self.streams.pilot, pilot_runs))
+        self._pilot = Pilot(self.model, jax.random.split(self.streams.pilot, pilot_runs))
         # Rounding can depend on a data set's place in a batch. The observed one takes a random
         # place, so that not even rounding can single it out.
         shift = (jax.random.bits(self.streams.order, dtype="uint32") % self.m).astype(int)
@@ -127,7 +127,7 @@ class Problem:
         runs, succeeded = draw(model, theta, keys[:, : 2 if paired else 1])
         samples = jax.vmap(jnp.where, (0, None, 0))(slots == 0, data, runs[:, 0])
         summaries = jax.vmap(self.reference.summarise, (None, 0, 0, 0))(
-            context, samples, runs[:, 1] if paired else None, keys[:, 2, 0]
+            context, samples, runs[:, 1] if paired else None, keys[:, 2]
         )
         values = self.reference.combine(context, summaries).astype(float)
         # The observed slot cannot be left out, so a failed extra counts against any slot alike.

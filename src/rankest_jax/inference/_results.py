@@ -142,7 +142,7 @@ class Fit(Estimate):
 
 
 def is_single(scalar: Any) -> bool:
-    """Whether a result with this scalar field is one concrete result, and so can be put in words."""
+    """Whether a result with this scalar field is one concrete result, to be put in words."""
     return isinstance(scalar, jax.Array | np.ndarray) and not is_traced(scalar) and not scalar.ndim
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from rankest_jax._blocking import ceil_div
 from rankest_jax.inference._problem import Problem
-from rankest_jax.sampling import draw, run_keys
+from rankest_jax.sampling import draw
 
 _VALUES = 4096
 _STEP = 0.1
@@ -19,7 +19,7 @@ _TOLERATED_SHARE = 0.1
 def has_true_slope(problem: Problem, point: jax.Array, scale: jax.Array) -> jax.Array:
     """Whether, along each coordinate, the derivative accounts for what a short move changes."""
     model = problem.model
-    keys = run_keys(problem.streams.pilot, ceil_div(_VALUES, problem.data.size))
+    keys = jax.random.split(problem.streams.pilot, ceil_div(_VALUES, problem.data.size))
 
     def simulate(at: jax.Array) -> tuple[jax.Array, jax.Array]:
         theta, allowed = model.safe_theta(model.box.from_unit(at))

@@ -76,49 +76,42 @@ def _weighted_sum(kernel: Kernel, x: jax.Array, y: jax.Array, surplus: Surplus) 
         tiles = _gram.Tiles.of(x[None], y[None], cost=16 * x.shape[1])
         return _gram.gram_mmd2(tiles, _forms.pairwise(kernel, tiles), surplus)[0]
 
-    values_per_step = _gram.Tiling.of(len(x), len(y)).values_per_step
-    short_column = x.shape[1] == 1 and len(x) + len(y) < _quadrature.FEWEST_POINTS
-    if kernel.profile is not gaussian_profile or short_column:
-        method = functools.partial(_by_differences, kernel.profile)
-    elif x.shape[1] > 1:
-        method = functools.partial(_by_dot_products)
+    points, columns = len(x) + len(y), x.shape[1]
+    if kernel.profile is gaussian_profile and _quadrature.cell_limit(points, columns) > 1:
+        method = functools.partial(_by_quadrature, surplus)
+        values_per_step = _quadrature.BLOCK_NODES * points * columns
     else:
-        method = functools.partial(_by_quadrature)
-        values_per_step = _quadrature.BLOCK_NODES * (len(x) + len(y))
+        method = functools.partial(_by_tiles, kernel.profile, surplus)
+        values_per_step = _gram.Tiling.of(len(x), len(y)).values_per_step
     limit = _blocking.for_device().kernel_values // values_per_step
-    return chunked_under_vmap(functools.partial(method, surplus), limit)((x, y, kernel.widths(x)))
+    return chunked_under_vmap(method, limit)((x, y, kernel.widths(x)))
 
 
 # Each method takes a batch of (x, y, widths).
 
 
-def _by_differences(profile: Profile, surplus: Surplus, batch: Any) -> jax.Array:
+def _by_tiles(profile: Profile, surplus: Surplus, batch: Any) -> jax.Array:
     def on_chunk(chunk: Any) -> jax.Array:
         x, y, widths = chunk
         tiles = _gram.Tiles.of(x, y)
-        return _gram.gram_mmd2(tiles, _forms.differences(profile, tiles, widths), surplus)
 
-    x, y, _ = batch
-    values = _gram.Tiling.of(x.shape[1], y.shape[1]).values_per_step
+        def by_differences() -> jax.Array:
+            return _gram.gram_mmd2(tiles, _forms.differences(profile, tiles, widths), surplus)
+
+        if profile is not gaussian_profile or x.shape[2] == 1:
+            return by_differences()
+        form, precise = _forms.dot_products(tiles, widths)
+        return jax.lax.cond(precise, lambda: _gram.gram_mmd2(tiles, form, surplus), by_differences)
+
+    values = _gram.Tiling.of(batch[0].shape[1], batch[1].shape[1]).values_per_step
     return _blocking.map_batches(on_chunk, batch, _blocking.for_device().kernel_values // values)
 
 
-def _by_dot_products(surplus: Surplus, batch: Any) -> jax.Array:
-    x, y, widths = batch
-    tiles = _gram.Tiles.of(x, y)
-    form, precise = _forms.dot_products(tiles, widths)
-    return jax.lax.cond(
-        precise,
-        lambda: _gram.gram_mmd2(tiles, form, surplus),
-        lambda: _by_differences(gaussian_profile, surplus, batch),
-    )
-
-
 def _by_quadrature(surplus: Surplus, batch: Any) -> jax.Array:
-    x, y, widths = (part[..., 0] for part in batch)
-    nodes = jax.vmap(_quadrature.place_nodes)(jnp.hstack([x, y]), widths)
+    x, y, widths = batch
+    nodes, few_enough = _quadrature.place_nodes(x, y, widths)
     return jax.lax.cond(
-        nodes.complete.all(),
+        few_enough,
         lambda: _quadrature.quadrature_mmd2(nodes, x, y, widths, surplus),
-        lambda: _by_differences(gaussian_profile, surplus, batch),
+        lambda: _by_tiles(gaussian_profile, surplus, batch),
     )

@@ -1,11 +1,12 @@
-"""The Gaussian MMD² of one column, in time linear in its length.
+"""The Gaussian MMD² of one or two columns, in time linear in their length.
 
-With distances in bandwidths, exp(−(x − y)²/2) = √(2/π) ∫ exp(−(x − t)²) exp(−(y − t)²) dt. So MMD²
-is the integral of the squared difference of two kernel density estimates, and for so smooth an
-integrand the trapezoid rule is exact to rounding. Nodes come in blocks, and only where there is
-data, so that outliers and heavy tails cost little.
+With distances in bandwidths, exp(−(x − y)²/2) = √(2/π) ∫ exp(−(x − t)²) exp(−(y − t)²) dt in each
+column. So MMD² is the integral of the squared difference of two kernel density estimates, and for
+so smooth an integrand the trapezoid rule is exact to rounding. Nodes come in blocks, and only where
+there is data, so that outliers and heavy tails cost little.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -13,8 +14,9 @@ import jax
 import jax.numpy as jnp
 
 BLOCK_NODES = 32
-FEWEST_POINTS = 64
-"""With fewer, the Gram matrix is about as fast and compiles sooner."""
+# By the number of columns: on a CPU, a cell of nodes costs as much as this many rows of a Gram
+# matrix's triangle. A cell is one block in each column.
+_ROWS_PER_CELL = {1: 64, 2: 256}
 
 
 class Nodes(NamedTuple):
@@ -27,10 +29,12 @@ class Nodes(NamedTuple):
     """Whether the blocks reach all the data."""
 
 
-def block_limit(points: int) -> int:
-    """The most blocks worth trying: with more, the Gram matrix is the cheaper way."""
-    # Blocks that go unused still take time in a gradient, hence the second bound.
-    return min(math.ceil(points / (2 * BLOCK_NODES)), 2 * math.isqrt(points))
+def cell_limit(points: int, columns: int) -> int:
+    """The most cells worth trying: with more, the Gram matrix is the cheaper way."""
+    if columns not in _ROWS_PER_CELL:
+        return 0
+    # Cells that go unused still take time in a gradient, hence the second bound.
+    return min(round(points / _ROWS_PER_CELL[columns]), 2 * math.isqrt(points))
 
 
 def _spacing_and_margin(dtype: Any) -> tuple[float, float]:
@@ -38,11 +42,18 @@ def _spacing_and_margin(dtype: Any) -> tuple[float, float]:
     return (0.34375, 4.25) if dtype == jnp.float64 else (0.5, 3.0)
 
 
-def place_nodes(points: jax.Array, width: jax.Array) -> Nodes:
+def place_nodes(x: jax.Array, y: jax.Array, widths: jax.Array) -> tuple[Nodes, jax.Array]:
+    """Nodes for each column of each pair in a batch, and whether they are few enough to use."""
+    points = jnp.concatenate([x, y], axis=1)
+    limit = cell_limit(*points.shape[1:])
+    walk = functools.partial(_walk, limit=limit)
+    nodes = jax.vmap(jax.vmap(walk))(*jax.lax.stop_gradient((points.mT, widths)))
+    return nodes, nodes.complete.all() & (nodes.blocks.max(0).prod() <= limit)
+
+
+def _walk(points: jax.Array, width: jax.Array, limit: int) -> Nodes:
     """Walk up through the points, laying blocks end to end and jumping over gaps."""
-    points, width = jax.lax.stop_gradient((points, width))
     spacing, margin = _spacing_and_margin(points.dtype)
-    limit = block_limit(len(points))
 
     def lay_block(state: Any) -> Any:
         nodes, anchor, offset = state
@@ -72,25 +83,33 @@ def place_nodes(points: jax.Array, width: jax.Array) -> Nodes:
 def quadrature_mmd2(
     nodes: Nodes, x: jax.Array, y: jax.Array, widths: jax.Array, surplus: tuple[float, float]
 ) -> jax.Array:
-    """What `gram_mmd2` gives, for a batch: `x` and `y` are (batch, rows), `widths` (batch,)."""
+    """What `gram_mmd2` gives, for a batch."""
     spacing, _ = _spacing_and_margin(x.dtype)
     steps = spacing * jnp.arange(BLOCK_NODES, dtype=x.dtype)
+    blocks, (_, columns, limit) = nodes.blocks.max(0), nodes.anchors.shape
 
-    def block_sum(block: jax.Array) -> jax.Array:
-        def density(sample: jax.Array) -> jax.Array:
-            scaled = (sample - nodes.anchors[:, block, None]) / widths[:, None]
-            local = scaled - nodes.offsets[:, block, None]
-            return jnp.exp(-((local[:, None, :] - steps[:, None]) ** 2)).mean(2)
+    def bumps(sample: jax.Array, column: int, block: jax.Array) -> jax.Array:
+        anchor, offset = (part[:, column, block, None] for part in (nodes.anchors, nodes.offsets))
+        local = (sample[:, :, column] - anchor) / widths[:, column, None] - offset
+        return jnp.exp(-((local[:, None, :] - steps[:, None]) ** 2))
 
-        of_x, of_y = density(x), density(y)
+    def density(sample: jax.Array, cell: jax.Array) -> jax.Array:
+        if columns == 1:
+            return bumps(sample, 0, cell).mean(2)
+        first, second = bumps(sample, 0, cell % blocks[0]), bumps(sample, 1, cell // blocks[0])
+        sums = jnp.matmul(first, second.mT, precision="highest")
+        return sums.reshape(len(sample), -1) / sample.shape[1]
+
+    def cell_sum(cell: jax.Array) -> jax.Array:
+        of_x, of_y = density(x, cell), density(y, cell)
         return ((of_x - of_y) ** 2 + surplus[0] * of_x**2 + surplus[1] * of_y**2).sum(1)
 
     # A scan that skips, because a loop of unknown length has no reverse-mode derivative.
     @jax.checkpoint
-    def add_block(total: jax.Array, block: jax.Array) -> tuple[jax.Array, None]:
-        return jax.lax.cond(block < blocks, lambda: total + block_sum(block), lambda: total), None
+    def add_cell(total: jax.Array, cell: jax.Array) -> tuple[jax.Array, None]:
+        return jax.lax.cond(cell < cells, lambda: total + cell_sum(cell), lambda: total), None
 
-    blocks = nodes.blocks.max()
-    total, _ = jax.lax.scan(add_block, jnp.zeros_like(widths), jnp.arange(nodes.anchors.shape[1]))
-    finite = jnp.isfinite(x).all(1) & jnp.isfinite(y).all(1)
-    return jnp.where(finite, math.sqrt(2 / math.pi) * spacing * total, jnp.nan)
+    cells = blocks.prod()
+    total, _ = jax.lax.scan(add_cell, jnp.zeros(len(x), x.dtype), jnp.arange(limit))
+    finite = jnp.isfinite(x).all((1, 2)) & jnp.isfinite(y).all((1, 2))
+    return jnp.where(finite, (math.sqrt(2 / math.pi) * spacing) ** columns * total, jnp.nan)

@@ -80,7 +80,10 @@ def extremes(
     normal = noise.standard_normal((rounds, 2 * size, size), np.float32)
     uniform = noise.random((rounds, 2 * size, 1), np.float32)
     start = _Front(
-        known[reach(known).argmax(1)], jnp.full(2 * size, jnp.inf), jnp.zeros((size, size)), 0
+        known[reach(known).argmax(1)],
+        jnp.full(2 * size, jnp.inf),
+        jnp.zeros((size, size)),
+        jnp.zeros((), int),
     )
     front, _ = jax.lax.scan(search, start, (jnp.arange(rounds), normal, uniform))
     return front.points.min(0), front.points.max(0)
