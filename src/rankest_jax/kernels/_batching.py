@@ -25,7 +25,8 @@ def chunked_under_vmap(batched: Callable[[Any], jax.Array], limit: int) -> Calla
     # are rare, and take JAX's own batching.
     @jax.custom_jvp
     def first_order(inputs: Any) -> tuple[jax.Array, Any]:
-        return _on_one(_flattening_vmap(value_and_gradient, limit), inputs)
+        # A gradient holds several times the intermediates of a value.
+        return _on_one(_flattening_vmap(value_and_gradient, limit // 4), inputs)
 
     @first_order.defjvp
     def first_order_jvp(primals: Any, tangents: Any) -> Any:

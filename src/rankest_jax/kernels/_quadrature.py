@@ -8,6 +8,7 @@ there is data, so that outliers and heavy tails cost little.
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -33,8 +34,7 @@ def cell_limit(points: int, columns: int) -> int:
     """The most cells worth trying: with more, the Gram matrix is the cheaper way."""
     if columns not in _ROWS_PER_CELL:
         return 0
-    # Cells that go unused still take time in a gradient, hence the second bound.
-    return min(round(points / _ROWS_PER_CELL[columns]), 2 * math.isqrt(points))
+    return round(points / _ROWS_PER_CELL[columns])
 
 
 def _spacing_and_margin(dtype: Any) -> tuple[float, float]:
@@ -104,12 +104,28 @@ def quadrature_mmd2(
         of_x, of_y = density(x, cell), density(y, cell)
         return ((of_x - of_y) ** 2 + surplus[0] * of_x**2 + surplus[1] * of_y**2).sum(1)
 
-    # A scan that skips, because a loop of unknown length has no reverse-mode derivative.
-    @jax.checkpoint
-    def add_cell(total: jax.Array, cell: jax.Array) -> tuple[jax.Array, None]:
-        return jax.lax.cond(cell < cells, lambda: total + cell_sum(cell), lambda: total), None
-
-    cells = blocks.prod()
-    total, _ = jax.lax.scan(add_cell, jnp.zeros(len(x), x.dtype), jnp.arange(limit))
+    total = _sum_of_first(blocks.prod(), limit, cell_sum, jnp.zeros(len(x), x.dtype))
     finite = jnp.isfinite(x).all((1, 2)) & jnp.isfinite(y).all((1, 2))
     return jnp.where(finite, (math.sqrt(2 / math.pi) * spacing) ** columns * total, jnp.nan)
+
+
+def _sum_of_first(
+    count: jax.Array, limit: int, term: Callable[[jax.Array], jax.Array], zeros: jax.Array
+) -> jax.Array:
+    """term(0) + … + term(count − 1), for a count of at most `limit`.
+
+    A loop of unknown length has no reverse-mode derivative, so this is a scan that skips. Each skip
+    costs a gradient one pass over the data, so long ranges are skipped in groups.
+    """
+
+    def scan(term: Callable[[jax.Array], jax.Array], indices: jax.Array) -> jax.Array:
+        @jax.checkpoint
+        def add(total: jax.Array, index: jax.Array) -> tuple[jax.Array, None]:
+            return jax.lax.cond(index < count, lambda: total + term(index), lambda: total), None
+
+        return jax.lax.scan(add, zeros, indices)[0]
+
+    if limit <= 8:
+        return scan(term, jnp.arange(limit))
+    group = math.isqrt(limit)
+    return scan(lambda start: scan(term, start + jnp.arange(group)), jnp.arange(0, limit, group))
