@@ -66,9 +66,9 @@ def test_signed_values_go_through_the_stated_map():
     st.booleans(),
 )
 def test_ties_zeros_and_infinite_alternatives_leave_it_finite_and_rising(z, others, signed):
-    value, gradient = value_and_gradient(np.append(z, others), signed=signed)
+    value, gradient = value_and_gradient(np.array([z, *others]), signed=signed)
     assert np.isfinite(value) and np.isfinite(gradient).all()
-    assert smoothed(np.append(z + 0.5, others), signed=signed) >= value
+    assert smoothed(np.array([z + 0.5, *others]), signed=signed) >= value
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])

@@ -11,7 +11,7 @@ class Blocking(NamedTuple):
     """Sizes of the pieces that work is cut into. They change speed and memory, never results."""
 
     tile_rows: int
-    """Side of a square tile of a Gram matrix."""
+    """The largest side of a square tile of a Gram matrix."""
     kernel_values: int
     """Kernel values computed in one step."""
     simulated_values: int
@@ -23,7 +23,7 @@ class Blocking(NamedTuple):
 
 # A CPU step must stay near its cache yet be worth sharing among threads. An accelerator step must
 # be long enough to hide its launch.
-CPU = Blocking(tile_rows=512, kernel_values=2**21, simulated_values=2**19, search_points=1)
+CPU = Blocking(tile_rows=256, kernel_values=2**21, simulated_values=2**19, search_points=1)
 ACCELERATOR = Blocking(
     tile_rows=1024, kernel_values=2**26, simulated_values=2**25, search_points=64
 )

@@ -7,7 +7,6 @@ from examples import KEY, NORMAL, REPORT_MMD, TRUTH, normal_data, normal_log_lik
 import rankest_jax as rk
 from rankest_jax import Status, optimizers
 
-
 SCORE = rk.references.score(normal_log_likelihood)
 
 

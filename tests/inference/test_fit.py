@@ -10,7 +10,6 @@ from scipy import stats
 
 import rankest_jax as rk
 
-
 M = 40
 
 

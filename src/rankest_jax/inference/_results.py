@@ -31,7 +31,7 @@ MESSAGES = {
         "finite. Check the simulator, the reference variable and the bounds."
     ),
     Status.NO_GRADIENT: (
-        "The simulator's derivative is not its slope, as happens with counts, gamma draws and "
+        "The simulator's derivative is not its slope, as happens with counts, mixtures and "
         "chaotic maps. Use optimizers.spsa() or optimizers.kiefer_wolfowitz()."
     ),
     Status.NOT_CONVERGED: "The optimiser ran out of steps. Give it more with steps=.",

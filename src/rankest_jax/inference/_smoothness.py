@@ -1,7 +1,7 @@
 """Whether the simulator's derivative is its slope.
 
-Counts have derivative zero, JAX's gamma draws jump as their shape moves, and a chaotic map has a
-derivative that holds over no useful distance. None of them raises an error.
+Counts have derivative zero, and a chaotic map has one that holds over no useful distance. Neither
+raises an error. Rare jumps, such as those of JAX's gamma draws, leave the derivative a good guide.
 """
 
 import jax

@@ -10,8 +10,10 @@ import numpy as np
 
 from rankest_jax import _blocking
 
-# The float32 lanes of a CPU vector register.
-_LANES = 8
+# Matrix products are fastest on sides that are a multiple of this.
+_LANES = 16
+# Fetching a row of a tile costs about as much as this many kernel values.
+_ROW_COST = 32
 
 
 class Tiling(NamedTuple):
@@ -28,17 +30,22 @@ class Tiling(NamedTuple):
         """`cost` is how many numbers are held for each kernel value."""
         blocking, longer = _blocking.for_device(), max(x_rows, y_rows)
         budget = max(blocking.kernel_values // cost, _LANES**2)
-        # Tiles on the diagonal do their work twice, so a short sample takes smaller ones.
-        limit = min(
-            max(longer // 4, blocking.tile_rows // 4), blocking.tile_rows, math.isqrt(budget)
+        largest = min(blocking.tile_rows, math.isqrt(budget))
+
+        def with_size(size: int) -> "Tiling":
+            tiles = _blocking.ceil_div(x_rows, size), _blocking.ceil_div(y_rows, size)
+            pairs = sum(tiles) * (sum(tiles) + 1) // 2
+            steps = _blocking.even_split(pairs, budget // size**2)
+            return cls((x_rows, y_rows), tiles, size, *steps)
+
+        # Large tiles waste work on padding and on the diagonal, and small ones on fetching.
+        sizes = [*range(_LANES, largest + 1, _LANES), min(longer, largest)]
+        return min(
+            map(with_size, sizes),
+            key=lambda tiling: (
+                tiling.steps * tiling.values_per_step * (1 + _ROW_COST / tiling.size)
+            ),
         )
-        pieces, size = _blocking.even_split(longer, limit)
-        if pieces > 1:
-            size = _blocking.ceil_div(size, _LANES) * _LANES
-        tiles = _blocking.ceil_div(x_rows, size), _blocking.ceil_div(y_rows, size)
-        pairs = sum(tiles) * (sum(tiles) + 1) // 2
-        steps = _blocking.even_split(pairs, budget // size**2)
-        return cls((x_rows, y_rows), tiles, size, *steps)
 
     @property
     def values_per_step(self) -> int:
