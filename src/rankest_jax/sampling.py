@@ -119,6 +119,8 @@ class Pilot(NamedTuple):
 
     model: Model
     keys: jax.Array
+    sample: jax.ShapeDtypeStruct
+    """The shape and type of one data set."""
 
     def draw(self, theta: Theta) -> Draws:
         return draw(self.model, theta, self.keys)

@@ -10,7 +10,7 @@ from scipy import stats
 
 import rankest_jax as rk
 from rankest_jax import kernels, references
-from rankest_jax.sampling import Pilot
+from rankest_jax.sampling import Pilot, output_type
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
@@ -113,7 +113,8 @@ def test_permuting_the_slots_permutes_the_values(name):
 
     @jax.jit
     def values(slots):
-        context = reference.prepare(THETA, Pilot(model, jax.random.split(KEY, 16)))
+        pilot = Pilot(model, jax.random.split(KEY, 16), output_type(model))
+        context = reference.prepare(THETA, pilot)
         summaries = jax.vmap(reference.summarise, (None, 0, 0, 0))(context, *slots)
         return reference.combine(context, summaries)
 

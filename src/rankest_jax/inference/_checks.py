@@ -72,7 +72,8 @@ def check_theta(model: Model, theta: Any, what: str = "theta") -> Any:
             f"{what} has {box.layout.labels[j]} = {vector[j]:g}, outside its bounds "
             f"({box.low[j]:g}, {box.high[j]:g}). Move it inside, or widen the bounds."
         )
-    if model.constraint and not is_traced(allowed := model.allows(vector)) and not allowed:
+    allowed = model.constraint is None or model.allows(vector)
+    if not is_traced(allowed) and not allowed:
         raise ValueError(f"{what} = {theta} does not meet the model's constraint.")
     return vector
 

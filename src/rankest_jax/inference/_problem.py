@@ -59,8 +59,9 @@ class Problem:
         self.data = jnp.where(self.data_is_finite, data, 0)
         self.streams = Streams.of(request.key)
         self.slot_keys = self.streams.slot_keys(self.m)
-        pilot_runs = self.reference.pilot_runs(jax.ShapeDtypeStruct(data.shape, data.dtype))
-        self._pilot = Pilot(self.model, jax.random.split(self.streams.pilot, pilot_runs))
+        sample = jax.ShapeDtypeStruct(data.shape, data.dtype)
+        pilot_keys = jax.random.split(self.streams.pilot, self.reference.pilot_runs(sample))
+        self._pilot = Pilot(self.model, pilot_keys, sample)
         # Rounding can depend on a data set's place in a batch. The observed one takes a random
         # place, so that not even rounding can single it out.
         shift = (jax.random.bits(self.streams.order, dtype="uint32") % self.m).astype(int)

@@ -15,7 +15,7 @@ from rankest_jax.kernels._families import KernelFunction, as_kernel
 from rankest_jax.kernels._landmarks import Landmarks
 from rankest_jax.parameters import Theta
 from rankest_jax.references._reference import Reference
-from rankest_jax.sampling import Pilot, output_type
+from rankest_jax.sampling import Pilot
 
 # Simulated rows that set the default bandwidth, and that serve as landmarks.
 _PILOT_ROWS = 256
@@ -46,7 +46,7 @@ class MMD(Reference):
         return max(ceil_div(2 * _PILOT_ROWS, len(jax.eval_shape(self._windows, sample))), 2)
 
     def prepare(self, theta: Theta, pilot: Pilot) -> Context:
-        length = len(jax.eval_shape(self._windows, output_type(pilot.model)))
+        length = len(jax.eval_shape(self._windows, pilot.sample))
         exact = length <= self.exact_up_to
         if self.kernel is not None and exact:
             return Context(self.kernel, None)
