@@ -15,12 +15,28 @@ def start(description, *packages):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--quick", action="store_true", help="fewer and smaller cases")
     quick = parser.parse_args().quick
+    describe_machine(*packages)
+    return quick
+
+
+def start_study(description, tasks, repeats):
+    """Like `start`, for a study of named tasks. Gives the chosen tasks and the repeats of each."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(tasks)}")
+    parser.add_argument("--repeats", type=int, default=repeats)
+    parser.add_argument("--quick", action="store_true", help="two tasks, and 20 repeats")
+    options = parser.parse_args()
+    describe_machine()
+    names = options.names or list(tasks)[: 2 if options.quick else None]
+    return {name: tasks[name] for name in names}, 20 if options.quick else options.repeats
+
+
+def describe_machine(*packages):
     versions = ", ".join(
         f"{name} {importlib.metadata.version(name)}" for name in ("jax", *packages)
     )
     print(f"Python {platform.python_version()}, {versions}")
     print(f"{jax.devices()[0].device_kind}, {platform.machine()}, {os.cpu_count()} cores\n")
-    return quick
 
 
 def seconds(call):

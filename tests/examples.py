@@ -9,6 +9,7 @@ import rankest_jax as rk
 KEY = jax.random.key(0)
 NORMAL = rk.models.normal(50)
 TRUTH = {"mu": -4.0, "sigma": 3.0}
+MMD = rk.references.mmd()
 REPORT_MMD = rk.references.mmd(rk.kernels.rbf(1.0))
 
 

@@ -13,15 +13,17 @@ PAGES = [
 ]
 
 
-def test_its_intervals_hold_the_maximum_likelihood_values(tmp_path):
+def test_it_agrees_with_maximum_likelihood(tmp_path):
     command = [sys.executable, "-m", "rankest_jax"]
     output = subprocess.run(
         command, cwd=tmp_path, capture_output=True, text=True, check=True
     ).stdout
     rows = {row[0]: row[1:] for row in map(str.split, output.splitlines()) if row}
-    for name, published in {"mu": 3.875, "sigma": 0.198, "xi": -0.050}.items():
+    known = {"mu": (3.875, 0.028), "sigma": (0.198, 0.020), "xi": (-0.050, 0.098)}
+    for name, (published, standard_error) in known.items():
         estimate, lower, upper, likelihood = map(float, rows[name])
         assert likelihood == pytest.approx(published, abs=1e-3)
+        assert estimate == pytest.approx(published, abs=standard_error / 2)
         assert lower < likelihood < upper and lower <= estimate <= upper
 
 

@@ -1,6 +1,7 @@
 """Estimates and exact confidence regions, by ranking the data among simulated data sets."""
 
 from rankest_jax import kernels, models, optimizers, ranks, references
+from rankest_jax.inference._coverage import Coverage, coverage
 from rankest_jax.inference._estimate import estimate, objective
 from rankest_jax.inference._fit import fit
 from rankest_jax.inference._rank import (
@@ -17,12 +18,14 @@ from rankest_jax.kernels import mmd2
 from rankest_jax.model import Model
 
 __all__ = [
+    "Coverage",
     "Estimate",
     "Fit",
     "Model",
     "Region",
     "Samples",
     "Status",
+    "coverage",
     "estimate",
     "fit",
     "kernels",

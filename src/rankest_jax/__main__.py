@@ -6,7 +6,7 @@ import jax
 from scipy import stats
 
 import rankest_jax as rk
-from rankest_jax.inference._results import table
+from rankest_jax.inference._tables import table
 
 
 def main() -> None:

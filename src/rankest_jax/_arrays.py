@@ -67,6 +67,18 @@ def as_key(key: Any) -> jax.Array:
     return key
 
 
+def related_keys(keys: jax.Array, index: Any, attempt: Any = 0) -> jax.Array:
+    """Independent keys for each `index` and each `attempt` below 16, with broadcasting.
+
+    The generator is a cipher, so keys that differ in any bit are independent. `fold_in` would add a
+    run of the cipher to compile wherever this is called.
+    """
+    words = jax.random.key_data(keys) ^ jnp.uint32(attempt)[..., None]
+    first = jnp.arange(words.shape[-1]) == 0
+    words ^= jnp.uint32(index)[..., None] * jnp.uint32(first) << 4
+    return jax.random.wrap_key_data(words, impl=jax.random.key_impl(keys))
+
+
 def as_count(value: Any, name: str, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be a Python integer (static under jit); got {value!r}.")

@@ -1,5 +1,6 @@
 """Pairing a value with a derivative that is computed by another route."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -20,11 +21,35 @@ def _derivative_of_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Arra
     return derivative_of(primals[0]), tangents[0]
 
 
+def clip(values: jax.Array, low: Any = -jnp.inf, high: Any = jnp.inf) -> jax.Array:
+    """`jnp.clip`, with a derivative that does not depend on rounding.
+
+    In jax 0.10 that of `maximum` tests its input and output for equality. The compiler may compute
+    the input twice and round it differently, and the derivative is then silently dropped.
+    """
+    return jnp.where(values < low, low, jnp.where(values > high, high, values))
+
+
 def frozen(tree: Any) -> Any:
     """`tree` with no derivative. Leaves that cannot carry one keep their type."""
     return jax.tree.map(
         lambda leaf: jax.lax.stop_gradient(leaf) if isinstance(leaf, jax.Array) else leaf, tree
     )
+
+
+def without_closure(function: Callable[..., Any], *examples: Any) -> tuple[Callable[..., Any], Any]:
+    """`function` with the arrays that it closes over as a first argument, and those arrays.
+
+    `jax.closure_convert` would leave keys and integers inside, where a derivative rule that runs
+    later cannot reach them.
+    """
+    program, output = jax.make_jaxpr(function, return_shape=True)(*examples)
+    jaxpr, structure = program.jaxpr, jax.tree.structure(output)
+
+    def call(closed_over: Any, *arguments: Any) -> Any:
+        return jax.tree.unflatten(structure, jax.core.eval_jaxpr(jaxpr, closed_over, *arguments))
+
+    return call, list(program.consts)
 
 
 @jax.custom_jvp
@@ -36,6 +61,6 @@ def not_differentiable(tree: Any) -> Any:
 @not_differentiable.defjvp
 def _refuse_jvp(primals: Any, tangents: Any) -> Any:
     raise TypeError(
-        "The result of a search has no derivative. Differentiate smoothed_rank instead, or pass "
-        "the inputs through jax.lax.stop_gradient."
+        "Of all searches, only estimate with the default reference and optimiser has a derivative. "
+        "Differentiate that or smoothed_rank, or pass the inputs through jax.lax.stop_gradient."
     )

@@ -16,16 +16,37 @@ class Blocking(NamedTuple):
     """Kernel values computed in one step."""
     simulated_values: int
     """Simulated numbers held at one time."""
+    summarised_values: int
+    """The same for the simulated score, which turns each number into some twenty."""
+    summarised_runs: int
+    """The most data sets in such a step. A low cap gives all steps one shape to compile."""
     search_points: int
     """Values of θ that a search evaluates at one time. With 1, all its stages run kernels of the
     same shapes, which XLA compiles only once."""
+    solved_values: int
+    """Unknowns in one triangular solve. Past 1,000 OpenBLAS wakes threads that then spin, and
+    take the cores from XLA."""
 
 
 # A CPU step must stay near its cache yet be worth sharing among threads. An accelerator step must
 # be long enough to hide its launch.
-CPU = Blocking(tile_rows=256, kernel_values=2**21, simulated_values=2**19, search_points=1)
+CPU = Blocking(
+    tile_rows=256,
+    kernel_values=2**21,
+    simulated_values=2**19,
+    summarised_values=2**16,
+    summarised_runs=100,
+    search_points=1,
+    solved_values=1000,
+)
 ACCELERATOR = Blocking(
-    tile_rows=1024, kernel_values=2**26, simulated_values=2**25, search_points=64
+    tile_rows=1024,
+    kernel_values=2**26,
+    simulated_values=2**25,
+    summarised_values=2**22,
+    summarised_runs=2**14,
+    search_points=64,
+    solved_values=2**20,
 )
 
 

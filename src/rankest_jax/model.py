@@ -1,5 +1,7 @@
 """The user's simulator, with the set of parameters that it may be called on."""
 
+import copy
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,6 +10,7 @@ import jax.numpy as jnp
 
 from rankest_jax._arrays import is_traced, sobol_points
 from rankest_jax.parameters import Box, Theta
+from rankest_jax.structure import Structure, probe, stated
 
 _ROWS = (None, "iid", "series", "independent")
 # So many points of the box are tried in looking for one that meets the constraint.
@@ -25,8 +28,9 @@ class Model:
         bounds: Name → (low, high). θ is a dict with these names, and its values are arrays where
             the bounds are.
         args: A pytree of arrays for the simulator, such as covariates.
-        rows: `"iid"`, `"series"` or `"independent"`. With `"series"` the default reference
-            variable looks at neighbouring rows. A wrong choice costs precision, never coverage.
+        rows: `"iid"`, `"series"`, or `"independent"` where each row has its own distribution. It
+            selects the default features, and is detected from simulations if left out. A wrong
+            choice costs precision, never coverage.
         constraint: `constraint(theta)`, written in JAX, is true where θ is allowed.
 
     >>> def simulate(key, theta):
@@ -50,9 +54,24 @@ class Model:
             raise TypeError(f"constraint must be a function of theta; got {constraint!r}.")
         if rows not in _ROWS:
             raise ValueError(f"rows must be one of {_ROWS}; got {rows!r}.")
-        self._simulate, self.rows, self.constraint = simulate, rows, constraint
+        self._simulate, self._rows, self.constraint = simulate, rows, constraint
         self.box, self.args = Box.of(bounds), args
         self._stand_in = self._find_allowed()
+
+    @functools.cached_property
+    def structure(self) -> Structure:
+        """Found from simulations when it is first needed, which takes about a second."""
+        return probe(self, self._rows)
+
+    @property
+    def rows(self) -> str:
+        return self._rows or self.structure.rows
+
+    def unprobed(self) -> "Model":
+        """The same model with only the structure that was stated, for work that needs no more."""
+        model = copy.copy(self)
+        model.structure = stated(self._rows)
+        return model
 
     @property
     def bounds(self) -> dict[str, tuple[Any, Any]]:
@@ -67,6 +86,29 @@ class Model:
                 f"The simulator must return one array, shaped like the data; got {type(run)}."
             )
         return jnp.asarray(run)
+
+    def output_type(self) -> jax.ShapeDtypeStruct:
+        """The shape and type of one run. A simulator that cannot give separate runs is refused."""
+
+        def run(key: jax.Array, model: Model) -> jax.Array:
+            return model.simulate(key, model.box.layout.unflatten(model.box.low))
+
+        try:
+            program, output = jax.make_jaxpr(run, return_shape=True)(
+                jax.random.key(0), self.unprobed()
+            )
+        except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+            raise TypeError(
+                "The simulator must be written in JAX: use jax.numpy and jax.random, and jnp.where "
+                "or jax.lax.cond in place of `if` on θ. Sizes belong in a closure, not in args."
+            ) from error
+        key = program.jaxpr.invars[0]
+        if not any(operand is key for step in program.eqns for operand in step.invars):
+            raise ValueError(
+                "The simulator ignores its key, so all its runs would be the same. Draw every "
+                "random number with jax.random, from that key."
+            )
+        return output
 
     def to_unit(self, theta: Theta) -> jax.Array:
         """θ as a point of the unit cube, where the optimisers work."""
@@ -104,13 +146,15 @@ class Model:
         return trials[allowed.argmax()]
 
     def tree_flatten(self) -> tuple[Any, Any]:
-        return (self.box, self.args, self._stand_in), (self._simulate, self.rows, self.constraint)
+        # The structure is found now, since a model that has passed into `jit` cannot be run.
+        static = (self._simulate, self._rows, self.constraint, self.structure)
+        return (self.box, self.args, self._stand_in), static
 
     @classmethod
     def tree_unflatten(cls, static: Any, children: Any) -> "Model":
         model = object.__new__(cls)
         model.box, model.args, model._stand_in = children
-        model._simulate, model.rows, model.constraint = static
+        model._simulate, model._rows, model.constraint, model.structure = static
         return model
 
     def __repr__(self) -> str:

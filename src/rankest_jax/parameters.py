@@ -129,6 +129,11 @@ class Box:
         rounded = jax.lax.stop_gradient(vector)
         return jnp.clip(rounded, *inner) + (vector - rounded)
 
+    def stretch(self, vector: jax.Array) -> jax.Array:
+        """How fast each entry of θ changes with its coordinate in the unit cube."""
+        width = self._warp(self.high) - self._warp(self.low)
+        return jnp.where(self._logarithmic, vector, 1) * width
+
     @property
     def _logarithmic(self) -> Any:
         return (self.low > 0) & (self.high >= _LOG_RATIO * (1 - 1e-6) * self.low)

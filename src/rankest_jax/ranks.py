@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from rankest_jax._arrays import as_floats, as_key
+from rankest_jax._autodiff import clip
 
 __all__ = ["highest_accepted", "pvalue", "rank", "smoothed_rank", "tau_linear", "tau_quadratic"]
 
@@ -145,7 +146,7 @@ def interpolate(values: jax.Array, place: Place, tau: Tau | None) -> jax.Array:
     top = k + (tau or tau_linear)(last + jnp.where(on_top, z - lower, 0), last)
 
     scaled = jnp.where(on_top, top, jnp.where(bounded & (k == 0), bottom, middle))
-    scaled = jnp.minimum(scaled, jnp.finfo(scaled.dtype).max)
+    scaled = clip(scaled, high=jnp.finfo(scaled.dtype).max)
     return jnp.where(defined, scaled / (place.alternatives + 1), jnp.inf)
 
 

@@ -1,12 +1,16 @@
 """Random keys that do not depend on θ, and batches of simulated data sets drawn from them."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import optax
 
-from rankest_jax._arrays import as_floats
+from rankest_jax._arrays import all_finite, as_floats, related_keys
 from rankest_jax._autodiff import derivative_of, frozen
+from rankest_jax._blocking import ceil_div
 from rankest_jax.model import Model
 from rankest_jax.parameters import Theta
 
@@ -45,37 +49,13 @@ class Draws(NamedTuple):
     succeeded: jax.Array
 
 
-def output_type(model: Model) -> jax.ShapeDtypeStruct:
-    """The shape and type of one run. A simulator that cannot give separate runs is refused."""
-
-    def run(key: jax.Array, model: Model) -> jax.Array:
-        return model.simulate(key, model.box.layout.unflatten(model.box.low))
-
-    try:
-        program, output = jax.make_jaxpr(run, return_shape=True)(jax.random.key(0), model)
-    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
-        raise TypeError(
-            "The simulator must be written in JAX: use jax.numpy and jax.random, and jnp.where or "
-            "jax.lax.cond in place of `if` on θ. Sizes belong in a closure, not in args."
-        ) from error
-    key = program.jaxpr.invars[0]
-    if not any(operand is key for step in program.eqns for operand in step.invars):
-        raise ValueError(
-            "The simulator ignores its key, so all its runs would be the same. Draw every random "
-            "number with jax.random, from that key."
-        )
-    return output
-
-
+@jax.jit
 def draw(model: Model, theta: Theta, keys: jax.Array) -> Draws:
     """A data set for each of `keys`, conditioned on success, as the observed one is."""
     shape, keys = keys.shape, keys.ravel()
 
     def run(inputs: tuple[Model, Theta], keys: jax.Array, attempts: Any) -> jax.Array:
-        # The generator is a cipher, so keys that differ in any bit are independent. `fold_in`
-        # would add a run of the cipher to compile wherever this is called.
-        words = jax.random.key_data(keys) ^ jnp.uint32(attempts)[..., None]
-        keys = jax.random.wrap_key_data(words, impl=jax.random.key_impl(keys))
+        keys = related_keys(keys, 0, attempts)
         samples = jax.vmap(inputs[0].simulate, (0, None))(keys, inputs[1])
         return as_floats(samples, "The simulator's output")
 
@@ -115,12 +95,58 @@ def _any_over_batch(size: int, mapped: Any, flags: jax.Array) -> tuple[jax.Array
 
 
 class Pilot(NamedTuple):
-    """Simulations that are independent of all m slots, for a reference variable to tune on."""
+    """Simulations that are independent of all m slots, for a reference variable to tune on.
+
+    Run i has the same key at every θ. Methods take θ as a flat vector.
+    """
 
     model: Model
-    keys: jax.Array
+    key: jax.Array
     sample: jax.ShapeDtypeStruct
     """The shape and type of one data set."""
+    batch_size: int
+    """The most runs to hold at one time."""
+    smooth: Any = False
+    """Whether the simulator's derivative is its slope. It may be traced."""
 
-    def draw(self, theta: Theta) -> Draws:
-        return draw(self.model, theta, self.keys)
+    def keys(self, count: int) -> jax.Array:
+        return related_keys(self.key, np.arange(count))
+
+    def branch(self) -> "Pilot":
+        """A pilot whose runs are independent of this one's."""
+        return self._replace(key=related_keys(self.key, 2**27))
+
+    def whole_batches(self, runs: int) -> int:
+        """`runs`, rounded up so that all loops over runs can share kernels of one shape."""
+        unit = runs_per_unit(self.sample.size)
+        return max(ceil_div(runs, unit), 1) * unit
+
+    def summarise(self, summary: Any, vector: jax.Array, keys: jax.Array) -> tuple[Any, Any]:
+        """`summary` of the run from each key, and whether it is usable. If not, it is zero."""
+        runs, succeeded = draw(self.model, self.model.safe_theta(vector)[0], keys)
+        values = jax.vmap(summary)(runs)
+        usable = succeeded & jax.vmap(all_finite)(values)
+        return jax.vmap(jnp.where, (0, 0, None))(usable, values, 0), usable
+
+    def summaries(self, summary: Any, vector: jax.Array, runs: int) -> tuple[Any, Any]:
+        """`summarise` for the first `runs` runs, batch by batch."""
+        on_batch = jax.checkpoint(lambda keys: self.summarise(summary, vector, keys))
+        values, usable = jax.lax.map(on_batch, self._batches(runs))
+        return jax.lax.collapse(values, 0, 2), usable.ravel()
+
+    def total(self, function: Callable[[jax.Array], Any], runs: int) -> Any:
+        """The sum of `function` over the batches of keys of the first `runs` runs."""
+        batches, function = self._batches(runs), jax.checkpoint(jax.jit(function))
+        zero = optax.tree.zeros_like(jax.eval_shape(function, batches[0]))
+        return jax.lax.scan(
+            lambda total, keys: (optax.tree.add(total, function(keys)), None), zero, batches
+        )[0]
+
+    def _batches(self, runs: int) -> jax.Array:
+        size = max(n for n in range(1, min(self.batch_size, runs) + 1) if runs % n == 0)
+        return self.keys(runs).reshape(-1, size)
+
+
+def runs_per_unit(size: int) -> int:
+    """Counts of pilot runs are multiples of this. It shapes results, so no device may change it."""
+    return 100 if size <= 640 else 25

@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from examples import KEY, NORMAL, REPORT_MMD, TRUTH, normal_data, normal_log_likelihood
+from examples import KEY, MMD, NORMAL, REPORT_MMD, TRUTH, normal_data, normal_log_likelihood
 
 import rankest_jax as rk
 from rankest_jax import Status, optimizers
@@ -53,10 +53,18 @@ def test_counts_are_found_over_many_decades_but_not_by_their_gradient(quick_comp
         lambda k, t: jnp.floor(1e4 * t["r"] * jax.random.exponential(k, (30,))), {"r": (1e-6, 1e2)}
     )
     data = model.simulate(KEY, {"r": 3e-4})
-    result = rk.estimate(KEY, model, data, m=20)
+    result = rk.estimate(KEY, model, data, m=20, reference=MMD)
     assert result.ok and 1e-4 < result.theta["r"] < 9e-4
     with pytest.raises(ValueError, match="derivative is not its slope"):
-        rk.estimate(KEY, model, data, m=20, optimizer=optimizers.gradient(), init=result.theta)
+        rk.estimate(
+            KEY,
+            model,
+            data,
+            m=20,
+            reference=MMD,
+            optimizer=optimizers.gradient(),
+            init=result.theta,
+        )
 
 
 def test_the_simulator_never_runs_where_it_is_not_allowed(quick_compile):

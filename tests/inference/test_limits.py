@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from examples import KEY, NORMAL, REPORT_MMD, TRUTH, normal_data, over_keys
+from examples import KEY, MMD, NORMAL, REPORT_MMD, TRUTH, normal_data, over_keys
 from scipy import stats
 
 import rankest_jax as rk
@@ -51,7 +51,7 @@ def test_as_n_grows_a_wrong_theta_ranks_last():
 
         def one(key):
             data = model.simulate(key, {"rate": 2.0})
-            return rk.rank(key, model, data, {"rate": 2.5}, m=10)
+            return rk.rank(key, model, data, {"rate": 2.5}, m=10, reference=MMD)
 
         return np.mean(jax.device_get(over_keys(one, 50))) / 10
 

@@ -6,6 +6,7 @@ import oracles
 import pytest
 from examples import (
     KEY,
+    MMD,
     NORMAL,
     REPORT_MMD,
     TRUTH,
@@ -27,8 +28,8 @@ def test_one_key_gives_one_set_of_samples():
     assert rk.rank(*arguments) == rank
     assert rk.pvalue(*arguments) == pytest.approx((201 - rank) / 200)
     assert rk.smoothed_rank(*arguments) == pytest.approx(oracles.smoothed_rank(values), abs=1e-4)
-    np.testing.assert_allclose(rk.reference_values(*arguments, batch_size=7), values, rtol=1e-4)
-    np.testing.assert_allclose(rk.reference_values(*arguments, m=31), values[:31], rtol=1e-4)
+    np.testing.assert_allclose(rk.reference_values(*arguments, batch_size=7), values, atol=1e-3)
+    np.testing.assert_allclose(rk.reference_values(*arguments, m=31), values[:31], atol=1e-3)
 
 
 def test_containers_and_legacy_keys_give_the_same_result():
@@ -43,12 +44,13 @@ def test_containers_and_legacy_keys_give_the_same_result():
     ("reference", "tau", "mu"),
     [
         (None, None, -3.9),
+        (MMD, None, -3.9),
         (REPORT_MMD, rk.ranks.tau_quadratic, 3.0),
         (references.mmd(kernels.imq(2.0), unbiased=True, lags=1), None, -3.5),
         (references.mmd(exact_up_to=0), None, -3.9),
         (references.score(normal_log_likelihood), None, -3.9),
     ],
-    ids=["default", "top_branch", "signed", "landmarks", "score"],
+    ids=["default", "mmd", "top_branch", "signed", "landmarks", "score"],
 )
 def test_gradient_in_theta_data_and_args_matches_finite_differences(float64, reference, tau, mu):
     def simulate(key, theta, drift):
@@ -58,7 +60,7 @@ def test_gradient_in_theta_data_and_args_matches_finite_differences(float64, ref
 
     @jax.jit
     def value(inputs):
-        model = rk.Model(simulate, NORMAL.bounds, args=inputs[2])
+        model = rk.Model(simulate, NORMAL.bounds, args=inputs[2], rows="independent")
         moved, theta = data.at[7].add(inputs[3]), {"mu": inputs[0], "sigma": inputs[1]}
         return rk.smoothed_rank(KEY, model, moved, theta, m=20, reference=reference, tau=tau)
 
@@ -74,7 +76,7 @@ def test_gradient_through_redrawn_runs_and_a_closure(float64):
     @jax.jit
     def value(inputs):
         model = rk.Model(lambda k, t: inputs[1] * failing_on_large_means(k, t), {"mu": (-5, 5)})
-        return rk.smoothed_rank(KEY, model, data, {"mu": inputs[0]}, m=20)
+        return rk.smoothed_rank(KEY, model, data, {"mu": inputs[0]}, m=20, reference=MMD)
 
     inputs = np.array([0.3, 1.2])
     expected = oracles.finite_differences(value, inputs)

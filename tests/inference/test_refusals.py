@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from examples import KEY, NORMAL, TRUTH
+from examples import KEY, MMD, NORMAL, TRUTH
 
 import rankest_jax as rk
 
@@ -34,10 +34,14 @@ WIDE = rk.Model(lambda key, t: t["b"][0] + jax.random.normal(key, (50,)), {"b": 
         ({"m": 20.0}, "integer"),
         ({"m": 10**9}, "at most"),
         ({"batch_size": 0}, "at least 1"),
+        ({"derived": [len]}, "dict from names"),
+        ({"derived": {"mu": lambda theta: 1.0}}, "names a parameter"),
+        ({"derived": {"both": lambda theta: list(theta.values())}}, "one number"),
         ({"tau": "linear"}, "tau_linear"),
         ({"reference": rk.references.mmd}, "references.mmd"),
         ({"reference": rk.references.mmd(lags=50)}, "more rows"),
         ({"reference": rk.references.custom(lambda theta, x: x)}, "one number"),
+        ({"reference": MMD, "optimizer": rk.optimizers.gauss_newton()}, "needs references.sim"),
         ({"optimizer": optax.adam(0.1)}, "optimizers.gradient"),
     ],
 )
@@ -80,8 +84,8 @@ def test_too_many_samples_are_refused():
 
 
 def test_a_search_has_no_silent_gradient():
-    with pytest.raises(TypeError, match="no derivative"):
-        jax.grad(lambda data: rk.estimate(KEY, NORMAL, data).theta["mu"])(jnp.asarray(DATA))
+    with pytest.raises(TypeError, match="only estimate with the default"):
+        jax.grad(lambda data: rk.estimate(KEY, NORMAL, data, reference=MMD).theta["mu"])(DATA)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from examples import KEY, NORMAL, normal_data
+from examples import KEY, MMD, NORMAL, normal_data
 
 import rankest_jax as rk
 
@@ -11,14 +11,19 @@ pytestmark = pytest.mark.usefixtures("quick_compile")
 
 def region(mu, sigma, data=None, model=NORMAL):
     data = normal_data() if data is None else data
-    return rk.region(KEY, model, data, grid={"sigma": sigma, "mu": mu}, m=100, level=0.55)
+    return rk.region(
+        KEY, model, data, grid={"sigma": sigma, "mu": mu}, m=100, reference=MMD, level=0.55
+    )
 
 
 def test_ranks_mask_and_volume():
     mu, sigma = np.linspace(-8, 0, 21), np.linspace(0.5, 7.5, 15)
     found = region(mu, sigma)
     expected = [
-        [rk.rank(KEY, NORMAL, normal_data(), {"mu": a, "sigma": b}, m=100) for b in sigma]
+        [
+            rk.rank(KEY, NORMAL, normal_data(), {"mu": a, "sigma": b}, m=100, reference=MMD)
+            for b in sigma
+        ]
         for a in mu
     ]
     np.testing.assert_array_equal(found.ranks, expected)
@@ -51,3 +56,8 @@ def test_under_vmap_a_bad_data_set_marks_itself_alone():
     found = jax.jit(jax.vmap(lambda data: region(mu, sigma, data)))(data)
     np.testing.assert_array_equal(found.ranks[0], region(mu, sigma).ranks)
     assert not found.ranks[1].any() and not found.mask[1].any() and np.isnan(found.volume[1])
+
+
+def test_a_chosen_grid_holds_the_whole_region():
+    found = rk.region(KEY, NORMAL, normal_data(), m=40)
+    assert not found.cut and 0.2 < found.mask.mean() < 0.8

@@ -100,7 +100,7 @@ def test_extremes_of_a_tilted_ellipsoid(size):
         return depths <= 1, depths
 
     centre = jnp.full(size, 0.5)
-    low, high = extremes(probe, centre, centre[None], jnp.full(size, 0.01))
+    low, high = extremes(probe, lambda point: point, centre, centre[None], jnp.full(size, 0.01))
     shares = np.array([0.5 - low, high - 0.5]) / np.sqrt(np.diag(shape))
     # `fit` moves each end out by 4% of the half-width.
     assert shares.min() > 1 / 1.04 and shares.max() < 1.001

@@ -10,7 +10,7 @@ from scipy import stats
 
 import rankest_jax as rk
 from rankest_jax import kernels, references
-from rankest_jax.sampling import Pilot, output_type
+from rankest_jax.sampling import Pilot
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
@@ -22,7 +22,8 @@ SIMULATORS = {
     "series": lambda key, theta: autoregression(key, theta, n=40),
 }
 REFERENCES = {
-    "default": None,
+    "default": references.simulated_score(n_extra=1),
+    "mmd": references.mmd(),
     "unbiased": references.mmd(kernels.rbf(1.0), unbiased=True),
     "lags": references.mmd(lags=2),
     "energy": references.mmd(kernels.energy()),
@@ -47,7 +48,8 @@ def ranks_at_truth(simulate, reference_for, repeats=REPEATS, m=M):
 @pytest.mark.parametrize("reference", REFERENCES)
 @pytest.mark.parametrize("simulator", SIMULATORS)
 def test_rank_is_uniform(simulator, reference):
-    found = ranks_at_truth(SIMULATORS[simulator], lambda data: REFERENCES[reference])
+    repeats = 500 if (simulator, reference) == ("series", "default") else REPEATS
+    found = ranks_at_truth(SIMULATORS[simulator], lambda data: REFERENCES[reference], repeats)
     assert oracles.uniformity_pvalue(found, M) > oracles.FALSE_ALARM
 
 
@@ -99,13 +101,15 @@ def test_region_covers_at_its_level():
 
     def covers(key):
         data = model.simulate(jax.random.split(key)[1], {"rate": 2.0})
-        return rk.region(key, model, data, grid=grid, level=0.9, m=20).mask[0]
+        return rk.region(
+            key, model, data, grid=grid, level=0.9, m=20, reference=REFERENCES["default"]
+        ).mask[0]
 
     covered = int(over_keys(covers, 10_000).sum())
     assert stats.binomtest(covered, 10_000, 0.9).pvalue > oracles.FALSE_ALARM
 
 
-@pytest.mark.parametrize("name", ["lags", "unbiased", "score", "paired"])
+@pytest.mark.parametrize("name", ["default", "lags", "unbiased", "score", "paired"])
 def test_permuting_the_slots_permutes_the_values(name):
     reference, model = REFERENCES[name], rk.Model(SIMULATORS["series"], {"phi": (0, 1)})
     alternatives, extras = rk.sample(KEY, model, THETA, m=8)
@@ -113,7 +117,7 @@ def test_permuting_the_slots_permutes_the_values(name):
 
     @jax.jit
     def values(slots):
-        pilot = Pilot(model, jax.random.split(KEY, 16), output_type(model))
+        pilot = Pilot(model, KEY, model.output_type(), 100, smooth=True)
         context = reference.prepare(THETA, pilot)
         summaries = jax.vmap(reference.summarise, (None, 0, 0, 0))(context, *slots)
         return reference.combine(context, summaries)

@@ -44,12 +44,10 @@ def test_lag_windows():
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-def test_the_default_for_a_series_sees_dependence_that_the_margin_hides():
-    model = rk.Model(
-        lambda key, theta: autoregression(key, theta, 400), {"phi": (-1, 1)}, rows="series"
-    )
+def test_lag_windows_see_dependence_that_the_margin_hides():
+    model = rk.Model(lambda key, theta: autoregression(key, theta, 400), {"phi": (-1, 1)})
     data = model.simulate(KEY, {"phi": 0.8})
-    assert rk.rank(KEY, model, data, {"phi": -0.8}, m=50) == 50
+    assert rk.rank(KEY, model, data, {"phi": -0.8}, m=50, reference=references.mmd(lags=2)) == 50
 
 
 def test_score_at_a_large_odd_m():

@@ -11,11 +11,9 @@ from rankest_jax import references
 from rankest_jax._arrays import as_count, as_floats, is_traced
 from rankest_jax.model import Model
 from rankest_jax.references import Reference
-from rankest_jax.sampling import output_type
 
 DEFAULT_M = 200
 MAX_M = 10**6
-_SERIES_LAGS = 2
 
 
 def check_model(model: Any) -> Model:
@@ -31,13 +29,13 @@ def check_m(m: Any) -> int:
     return m
 
 
-def check_reference(reference: Any, model: Model) -> Reference:
+def check_reference(reference: Any) -> Reference:
     if reference is None:
-        return references.mmd(lags=_SERIES_LAGS if model.rows == "series" else None)
+        return references.simulated_score()
     if not isinstance(reference, Reference):
         raise TypeError(
-            "reference must be made by references.mmd(), references.score(log_likelihood) or "
-            f"references.custom(statistic); got {reference!r}."
+            "reference must be made by references.simulated_score(), references.mmd(), "
+            f"references.score(log_likelihood) or references.custom(statistic); got {reference!r}."
         )
     return reference
 
@@ -80,7 +78,7 @@ def check_theta(model: Model, theta: Any, what: str = "theta") -> Any:
 
 def like_simulations(model: Model, data: jax.Array) -> jax.Array:
     """The data with the shape and the rounding of a simulated data set."""
-    simulated = output_type(model)
+    simulated = model.output_type()
     lengths = [[size for size in array.shape if size != 1] for array in (data, simulated)]
     if lengths[0] != lengths[1]:
         raise ValueError(

@@ -8,17 +8,21 @@ import jax.numpy as jnp
 
 from rankest_jax import optimizers, ranks
 from rankest_jax._arrays import is_traced
-from rankest_jax._autodiff import not_differentiable
+from rankest_jax._autodiff import derivative_of, frozen, not_differentiable, without_closure
 from rankest_jax.inference import _checks
-from rankest_jax.inference._problem import Problem, Request, Slots
+from rankest_jax.inference._implicit import differentiable_root
+from rankest_jax.inference._problem import Problem, Request, Summaries
 from rankest_jax.inference._results import MESSAGES, Estimate, Status, Trace
-from rankest_jax.inference._scan import scan_box
+from rankest_jax.inference._roots import Roots, find_roots, with_linearisation
+from rankest_jax.inference._scan import promising, scan_box
 from rankest_jax.inference._smoothness import has_true_slope
 from rankest_jax.model import Model
 from rankest_jax.optimizers import Objective, Optimizer, Path
+from rankest_jax.optimizers._gauss_newton import NEEDS_LINEARISATION, GaussNewton
 from rankest_jax.optimizers._gradient import Gradient
 from rankest_jax.parameters import Theta
 from rankest_jax.references import Reference
+from rankest_jax.references._simulated_score import SimulatedScore
 
 ResultT = TypeVar("ResultT", bound=Estimate)
 
@@ -42,10 +46,13 @@ def estimate(
 ) -> Estimate:
     """The θ that minimises the smoothed rank of the data, with the key held fixed.
 
+    With the default reference and optimiser that is a root of the simulated score, and `.theta` is
+    differentiable in the data and in the model's `args`.
+
     Args:
         init: Where the optimiser starts. By default a search of the whole box decides.
-        optimizer: One from `optimizers`. The default is Kiefer-Wolfowitz for one parameter and
-            SPSA for more.
+        optimizer: One from `optimizers`. The default is Gauss-Newton for the simulated score. For
+            other references it is Kiefer-Wolfowitz for one parameter and SPSA for more.
         tau: As in `ranks.smoothed_rank`.
         key, model, data, m, reference, batch_size: As in `rank`.
 
@@ -56,7 +63,7 @@ def estimate(
     True True
     """
     request = Request.of(key, model, data, reference, m, batch_size)
-    return refusing_false_gradient(_estimate(request, Search.of(model, init, optimizer, tau)))
+    return refusing_false_gradient(_estimate(request, Search.of(request, init, optimizer, tau)))
 
 
 def objective(
@@ -74,7 +81,13 @@ def objective(
     Its points lie in the unit cube: `model.to_unit` and `model.from_unit` convert.
     """
     request = Request.of(key, model, data, reference, m, batch_size)
-    return Problem(request).objective(_checks.check_tau(tau))
+    return _objective(Problem(request), _checks.check_tau(tau))
+
+
+def _objective(problem: Problem, tau: ranks.Tau | None) -> Objective:
+    smoothed = problem.objective(tau)
+    is_score = isinstance(problem.reference, SimulatedScore)
+    return with_linearisation(problem, smoothed) if is_score else smoothed
 
 
 @jax.tree_util.register_dataclass
@@ -87,19 +100,25 @@ class Search:
     tau: ranks.Tau | None = dataclasses.field(metadata={"static": True})
 
     @classmethod
-    def of(cls, model: Model, init: Any, optimizer: Any, tau: Any) -> "Search":
+    def of(cls, request: Request, init: Any, optimizer: Any, tau: Any) -> "Search":
+        model, is_score = request.model, isinstance(request.reference, SimulatedScore)
         if model.box.size > MAX_SEARCHED_PARAMETERS:
             raise ValueError(
                 f"A search takes at most {MAX_SEARCHED_PARAMETERS} parameters, and the model has "
                 f"{model.box.size}. Minimise smoothed_rank in an optax loop of your own."
             )
-        if optimizer is None:
+        if optimizer is None and is_score:
+            optimizer = optimizers.gauss_newton()
+        elif optimizer is None:
             optimizer = optimizers.kiefer_wolfowitz() if model.box.size == 1 else optimizers.spsa()
         if not isinstance(optimizer, Optimizer):
             raise TypeError(
-                "optimizer must be made by optimizers.spsa(), optimizers.kiefer_wolfowitz() or "
-                f"optimizers.gradient(optax_optimizer); got {optimizer!r}."
+                "optimizer must be made by optimizers.gauss_newton(), optimizers.spsa(), "
+                "optimizers.kiefer_wolfowitz() or optimizers.gradient(optax_optimizer); "
+                f"got {optimizer!r}."
             )
+        if isinstance(optimizer, GaussNewton) and not is_score:
+            raise ValueError(NEEDS_LINEARISATION)
         start = None if init is None else _checks.check_theta(model, init, "init")
         return cls(start, optimizer, _checks.check_tau(tau))
 
@@ -109,25 +128,41 @@ class Found(NamedTuple):
 
     estimate: Estimate
     state: optimizers.State
-    slots: Slots
+    context: Any
+    summaries: Summaries
     tried: Path
+    roots: Roots | None
+    """Those of the simulated score, if all its modes were asked for."""
 
 
-def find(problem: Problem, search: Search) -> Found:
-    box, smoothed = problem.model.box, problem.objective(search.tau)
-    if search.init is None:
-        scanned, sound = scan_box(problem, smoothed), problem.data_is_finite
-        start = scanned.points[scanned.values.argmin()]
+def find(problem: Problem, search: Search, all_modes: bool = False) -> Found:
+    box, smoothed = problem.model.box, _objective(problem, search.tau)
+    key, by_roots = problem.streams.optimizer, isinstance(search.optimizer, GaussNewton)
+    all_modes &= isinstance(problem.reference, SimulatedScore)
+    scanned, sound = Path(jnp.zeros((0, box.size)), jnp.zeros(0)), problem.data_is_finite
+    start, roots = None, None
+    if search.init is not None:
+        sound, start = problem.is_sound(search.init), box.to_unit(search.init)
+    close = promising(problem) if start is None or all_modes else None
+    if by_roots:
+        state, path, roots = find_roots(key, search.optimizer, smoothed, start, close, all_modes)
     else:
-        scanned, sound = Path(jnp.zeros((0, box.size)), jnp.zeros(0)), problem.is_sound(search.init)
-        start = box.to_unit(search.init)
-    state, path = optimizers.minimize(problem.streams.optimizer, search.optimizer, smoothed, start)
+        if start is None and close:
+            scanned = scan_box(smoothed, close)
+            start = scanned.points[scanned.values.argmin()]
+        state, path = optimizers.minimize(key, search.optimizer, smoothed, start)
+        if all_modes:
+            newton = optimizers.gauss_newton()
+            roots = find_roots(key, newton, smoothed, state.best_point, close, all_modes)[2]
 
     vector = box.from_unit(state.best_point)
-    slots = problem.slots(vector)
-    pvalue, found = problem.pvalue(slots), sound & jnp.isfinite(state.best_value)
-    # The slack keeps a p-value that equals the threshold below it after rounding.
-    rejected = found & (pvalue <= max(_REJECTION_LEVEL, 1 / problem.m) * (1 + 1e-5))
+    context = state.memory.best.context.context if by_roots else problem.context(vector)
+    summaries = problem.summaries(vector, context)
+    slots = judged = problem.combine(context, summaries)
+    if isinstance(problem.reference, SimulatedScore):
+        judged = summaries.slots((context.whiten(summaries.values) ** 2).sum(1))
+    pvalue, found = problem.pvalue(judged), sound & jnp.isfinite(state.best_value)
+    rejected = found & rejects(pvalue, problem.m)
     trusted = not isinstance(search.optimizer, Gradient) or has_true_slope(
         problem, state.best_point, state.scale
     )
@@ -156,7 +191,12 @@ def find(problem: Problem, search: Search) -> Found:
         m=problem.m,
     )
     tried = jax.tree.map(lambda *parts: jnp.concatenate(parts), scanned, path)
-    return Found(estimate, state, slots, tried)
+    return Found(estimate, state, context, summaries, tried, roots)
+
+
+def rejects(pvalue: jax.Array, m: int) -> jax.Array:
+    # The slack keeps a p-value that equals the threshold below it after rounding.
+    return pvalue <= max(_REJECTION_LEVEL, 1 / m) * (1 + 1e-5)
 
 
 def refusing_false_gradient(result: ResultT) -> ResultT:
@@ -167,5 +207,12 @@ def refusing_false_gradient(result: ResultT) -> ResultT:
 
 @jax.jit
 def _estimate(request: Request, search: Search) -> Estimate:
-    request, search = not_differentiable((request, search))
-    return find(Problem(request), search).estimate
+    if not isinstance(search.optimizer, GaussNewton):
+        request, search = not_differentiable((request, search))
+        return find(Problem(request), search).estimate
+    problem = Problem(request)
+    run, inputs = without_closure(lambda: find(problem, search))
+    result, state, *_ = run(frozen(inputs))
+    root = differentiable_root(problem, state.best_point, result.converged)
+    moves = derivative_of(problem.model.box.from_unit(root))
+    return dataclasses.replace(result, vector=result.vector + moves)

@@ -1,7 +1,8 @@
-"""An estimate with intervals, which are the projections of the confidence region."""
+"""An estimate with intervals, and a verdict on the model."""
 
 import dataclasses
 import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -9,20 +10,18 @@ import jax.numpy as jnp
 
 from rankest_jax import ranks
 from rankest_jax._autodiff import not_differentiable
-from rankest_jax._blocking import map_each
-from rankest_jax.inference._estimate import Search, find, refusing_false_gradient
-from rankest_jax.inference._problem import Problem, Request, Slots
+from rankest_jax.inference._aimed import AimedTests
+from rankest_jax.inference._estimate import Search, find, refusing_false_gradient, rejects
+from rankest_jax.inference._problem import Problem, Request
+from rankest_jax.inference._projection import projected_ends
 from rankest_jax.inference._results import Fit, Status
 from rankest_jax.model import Model
 from rankest_jax.optimizers import Optimizer
-from rankest_jax.optimizers._extremes import extremes
 from rankest_jax.parameters import Theta
 from rankest_jax.references import Reference
+from rankest_jax.references._simulated_score import SimulatedScore
 
-# A search stops short of an edge, so each end moves out by this share of the width.
-_ROUNDING_OUT = 0.02
-# The estimate is left at least this share of the accepted ranks as room to move in.
-_ROOM = 0.15
+Derived = tuple[tuple[str, Callable[[Theta], Any]], ...]
 
 
 def fit(
@@ -31,6 +30,7 @@ def fit(
     data: Any,
     *,
     level: float = 0.95,
+    derived: Mapping[str, Callable[[Theta], Any]] | None = None,
     init: Theta | None = None,
     optimizer: Optimizer | None = None,
     tau: ranks.Tau | None = None,
@@ -40,58 +40,75 @@ def fit(
 ) -> Fit:
     """An estimate, an interval for each parameter, and a verdict on the model.
 
-    An interval holds every value that some setting of the other parameters puts in the region. So
-    the intervals cover all at once, at least at `level`, provided the search finds the region's
-    edges. Where the model fits poorly the region shrinks, which would look like precision, so `fit`
-    then enlarges it.
+    An interval holds every value that some setting of the other parameters makes acceptable. So
+    each covers at least at `level`, provided the search finds its ends. Where the model fits poorly
+    the region shrinks, which would look like precision, so `fit` then enlarges it.
 
     Args:
         level: The confidence level. It is rounded up to a multiple of 1/m.
+        derived: Name → a smooth function of θ, written in JAX, that gives one number. Each gets
+            an estimate and an interval too.
         key, model, data, init, optimizer, tau, m, reference, batch_size: As in `estimate`.
     """
     request = Request.of(key, model, data, reference, m, batch_size)
     highest = ranks.highest_accepted(level, request.m)
-    return refusing_false_gradient(
-        run_fit(request, Search.of(model, init, optimizer, tau), highest)
-    )
+    search = Search.of(request, init, optimizer, tau)
+    return refusing_false_gradient(run_fit(request, search, highest, check_derived(model, derived)))
 
 
-@functools.partial(jax.jit, static_argnames="highest")
-def run_fit(request: Request, search: Search, highest: int) -> Fit:
+def check_derived(model: Model, derived: Any) -> Derived:
+    if derived is None:
+        return ()
+    if not (isinstance(derived, Mapping) and all(map(callable, derived.values()))):
+        raise TypeError(
+            f"derived must be a dict from names to functions of theta; got {derived!r}."
+        )
+    layout = model.box.layout
+    for name, function in derived.items():
+        if name in layout.names:
+            raise ValueError(f"derived has {name!r}, which names a parameter. Choose another name.")
+        shape = jax.eval_shape(
+            lambda theta, f=function: jnp.asarray(f(theta)), layout.unflatten(model.box.low)
+        ).shape
+        if shape:
+            raise ValueError(f"derived[{name!r}] must give one number; got shape {shape}.")
+    return tuple(derived.items())
+
+
+@functools.partial(jax.jit, static_argnames=("highest", "derived", "joint"))
+def run_fit(
+    request: Request, search: Search, highest: int, derived: Derived = (), joint: bool = False
+) -> Fit:
+    """With `joint`, the intervals are projections of the joint region for every reference."""
     request, search = not_differentiable((request, search))
-    problem, box, level = Problem(request), request.model.box, highest / request.m
-    estimate, state, best, tried = find(problem, search)
+    problem, box = Problem(request), request.model.box
+    found = find(problem, search, all_modes=True)
 
-    # Lowering the observed Z alone can only add to the region, so coverage is kept.
-    others = jnp.where(best.valid, best.values, jnp.nan)[1:]
-    comfortable = jnp.nanquantile(others, (1 - _ROOM) * level, method="lower")
-    excess = jnp.fmax(best.values[0] - comfortable, 0)
+    def targets(point: jax.Array) -> jax.Array:
+        theta = problem.model.from_unit(point)
+        return jnp.hstack([point, *(function(theta) for _, function in derived)])
 
-    def judge(slots: Slots) -> tuple[jax.Array, jax.Array]:
-        values, valid = slots.values.at[0].add(-excess), slots.valid
-        depth = ranks.smoothed_rank(values, signed=problem.reference.signed, valid=valid)
-        return problem.rank(Slots(values, valid)) <= highest, depth
+    if isinstance(problem.reference, SimulatedScore):
+        ends = AimedTests(problem, found, targets, highest, joint).ends()
+    else:
+        ends = projected_ends(problem, found, targets, highest)
 
-    def probe(points: jax.Array) -> tuple[jax.Array, jax.Array]:
-        def at(point: jax.Array) -> tuple[jax.Array, jax.Array]:
-            return judge(problem.slots(box.from_unit(point)))
-
-        return map_each(at, points, problem.search_points)
-
-    # A smoothed rank below the level implies a rank that is accepted.
-    known = jnp.where(tried.values[:, None] < level, tried.points, state.best_point)
-    low, high = extremes(probe, state.best_point, known, state.scale)
-    margin = _ROUNDING_OUT * (high - low)
-    low, high = low - margin, high + margin
-
-    has_region = jnp.isfinite(estimate.fit_pvalue) & judge(best)[0]
-    blank = jnp.where(has_region, 0, jnp.nan)
-    status = jnp.where(estimate.ok & ~has_region, Status.EMPTY_REGION, estimate.status)
+    estimate, blank = found.estimate, jnp.where(ends.exist, 0, jnp.nan)
+    pvalue = jnp.maximum(estimate.fit_pvalue, ends.pvalue)
+    rejected = estimate.rejected & rejects(pvalue, request.m)
+    status = jnp.where((estimate.status == Status.REJECTED) & ~rejected, Status.OK, estimate.status)
+    status = jnp.where((status == Status.OK) & ~ends.exist, Status.EMPTY_REGION, status)
+    (low, derived_low), (high, derived_high) = (
+        jnp.split(end + blank, [box.size]) for end in ends[:2]
+    )
+    values = targets(found.state.best_point)[box.size :] + 0 * estimate.vector[0]
     return Fit(
-        **vars(dataclasses.replace(estimate, status=status)),
-        low=jnp.where(low > 0, box.from_unit(low), box.low) + blank,
-        high=jnp.where(high < 1, box.from_unit(high), box.high) + blank,
-        reaches_bound=has_region & ((low <= 0) | (high >= 1)),
-        widened=has_region & (excess > 0),
-        level=level,
+        **vars(dataclasses.replace(estimate, status=status, fit_pvalue=pvalue, rejected=rejected)),
+        low=jnp.where(low <= 0, box.low, box.from_unit(low)),
+        high=jnp.where(high >= 1, box.high, box.from_unit(high)),
+        reaches_bound=(low <= 0) | (high >= 1),
+        widened=ends.exist & ends.widened,
+        derived_rows=jnp.stack([values, derived_low, derived_high], 1),
+        derived_names=tuple(name for name, _ in derived),
+        level=highest / request.m,
     )

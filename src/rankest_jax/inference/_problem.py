@@ -1,6 +1,7 @@
 """The data among its alternatives, as a function of θ with the keys held fixed."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,9 +13,9 @@ from rankest_jax._autodiff import derivative_of, frozen
 from rankest_jax.inference import _checks
 from rankest_jax.model import Model
 from rankest_jax.optimizers import Objective
-from rankest_jax.parameters import Theta
 from rankest_jax.references import Reference
-from rankest_jax.sampling import Pilot, Streams, draw
+from rankest_jax.sampling import Pilot, Streams, draw, runs_per_unit
+from rankest_jax.structure import is_smooth
 
 
 @jax.tree_util.register_dataclass
@@ -31,11 +32,13 @@ class Request:
 
     @classmethod
     def of(cls, key: Any, model: Any, data: Any, reference: Any, m: Any, batch: Any) -> "Request":
+        key, model = as_key(key), _checks.check_model(model)
+        data, reference = _checks.check_data(data), _checks.check_reference(reference)
         return cls(
-            as_key(key),
-            _checks.check_model(model),
-            _checks.check_data(data),
-            _checks.check_reference(reference, model),
+            key,
+            model if reference.uses_structure else model.unprobed(),
+            data,
+            reference,
             _checks.check_m(m),
             None if batch is None else as_count(batch, "batch_size"),
         )
@@ -49,6 +52,21 @@ class Slots(NamedTuple):
     """False where no simulation succeeded, and at every alternative if θ is not allowed."""
 
 
+class Summaries(NamedTuple):
+    """What the reference variable keeps of each slot's data set."""
+
+    values: Any
+    partnered: jax.Array
+    """False where the slot's own extra sample never succeeded."""
+    valid: jax.Array
+
+    def slots(self, values: jax.Array) -> Slots:
+        """The slots, with `values` as their reference variables."""
+        # The observed slot cannot be left out, so a failed extra counts against any slot alike.
+        defined = jnp.isfinite(values) & self.partnered
+        return Slots(jnp.where(defined, values, jnp.inf).astype(float), self.valid)
+
+
 class Problem:
     """Built inside compiled code, once for any number of θ. Methods take θ as a flat vector."""
 
@@ -59,19 +77,19 @@ class Problem:
         self.data = jnp.where(self.data_is_finite, data, 0)
         self.streams = Streams.of(request.key)
         self.slot_keys = self.streams.slot_keys(self.m)
-        sample = jax.ShapeDtypeStruct(data.shape, data.dtype)
-        pilot_keys = jax.random.split(self.streams.pilot, self.reference.pilot_runs(sample))
-        self._pilot = Pilot(self.model, pilot_keys, sample)
         # Rounding can depend on a data set's place in a batch. The observed one takes a random
         # place, so that not even rounding can single it out.
         shift = (jax.random.bits(self.streams.order, dtype="uint32") % self.m).astype(int)
         self._order, self._places = ((jnp.arange(self.m) + s) % self.m for s in (shift, -shift))
 
-        per_slot = data.size * (2 if self.reference.paired else 1)
-        self._batch_size = request.batch_size or _blocking.for_device().simulated_values // per_slot
+        self._batch_size = request.batch_size or _batch_size(self.reference, data.size)
+        smooth = self.reference.uses_structure and is_smooth(self.model)
+        sample = jax.ShapeDtypeStruct(data.shape, data.dtype)
+        self.pilot = Pilot(self.model, self.streams.pilot, sample, self._batch_size, smooth)
         self.points_per_batch = self._batch_size // self.m
         self.search_points = min(self.points_per_batch, _blocking.for_device().search_points)
         # A search calls these from several places; this way they are traced once.
+        self.context = jax.jit(self._context)
         self.slots = jax.jit(self._slots)
         self.smoothed_rank = jax.jit(self._smoothed_rank, static_argnums=1)
 
@@ -80,8 +98,8 @@ class Problem:
         return self.data_is_finite & self.model.allows(vector)
 
     def _slots(self, vector: jax.Array) -> Slots:
-        theta, allowed = self.model.safe_theta(vector)
-        return self._all_slots(self._inputs(theta), allowed)
+        context = self.context(vector)
+        return self.combine(context, self.summaries(vector, context))
 
     def rank(self, slots: Slots) -> jax.Array:
         return ranks.rank(self.streams.ties, slots.values, valid=slots.valid)
@@ -91,38 +109,51 @@ class Problem:
 
     def _smoothed_rank(self, vector: jax.Array, tau: ranks.Tau | None) -> jax.Array:
         theta, allowed = self.model.safe_theta(vector)
-        inputs = self._inputs(theta)
-        values, valid = frozen(self._all_slots(frozen(inputs), allowed))
+        context = self.context(vector)
+        inputs = (self.model, theta, self.data, context)
+        values, valid = frozen(
+            self.combine(frozen(context), self._all_summaries(frozen(inputs), allowed))
+        )
         place = ranks.locate(values, self.reference.signed, valid)
         # Only these few slots move the result, so only they are differentiated.
         smooth = jnp.isfinite(values[place.slots])
-        again = self._values(inputs, jnp.where(smooth, place.slots, 0))[0]
+        again = self.combine(context, self._summarise(inputs, jnp.where(smooth, place.slots, 0)))[0]
         slopes = derivative_of(jnp.where(smooth, again, 0))
         return ranks.interpolate(values[place.slots] + slopes, place, tau)
 
+    @property
+    def feasible(self) -> Callable[[jax.Array], jax.Array] | None:
+        """The constraint on the unit cube, if there is one."""
+        if self.model.constraint is None:
+            return None
+        return lambda point: self.model.allows(self.model.box.from_unit(point))
+
     def objective(self, tau: ranks.Tau | None) -> Objective:
         """The smoothed rank on the unit cube."""
-        box = self.model.box
         return Objective(
-            value=lambda point: self.smoothed_rank(box.from_unit(point), tau),
-            feasible=lambda point: self.model.allows(box.from_unit(point)),
+            value=lambda point: self.smoothed_rank(self.model.box.from_unit(point), tau),
+            feasible=self.feasible,
             tolerance=0.01 / self.m,
             batch_size=self.search_points,
         )
 
-    def _inputs(self, theta: Theta) -> Any:
-        """Everything that a derivative can flow from."""
-        context = self.reference.prepare(theta, self._pilot)
-        return self.model, theta, self.data, context
+    def _context(self, vector: jax.Array) -> Any:
+        return self.reference.prepare(self.model.safe_theta(vector)[0], self.pilot)
 
-    def _all_slots(self, inputs: Any, allowed: jax.Array) -> Slots:
+    def summaries(self, vector: jax.Array, context: Any) -> Summaries:
+        """Those of all slots, given the context at the same θ."""
+        theta, allowed = self.model.safe_theta(vector)
+        return self._all_summaries((self.model, theta, self.data, context), allowed)
+
+    def _all_summaries(self, inputs: Any, allowed: jax.Array) -> Summaries:
         found = _blocking.map_batches(
-            lambda i: self._values(inputs, i), self._order, self._batch_size
+            lambda slots: self._summarise(inputs, slots), self._order, self._batch_size
         )
-        values, valid = (part[self._places] for part in found)
-        return Slots(values, valid & allowed)
+        found = jax.tree.map(lambda part: part[self._places], found)
+        return found._replace(valid=found.valid & allowed)
 
-    def _values(self, inputs: Any, slots: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _summarise(self, inputs: Any, slots: jax.Array) -> Summaries:
+        """`inputs` is everything that a derivative can flow from."""
         model, theta, data, context = inputs
         keys, paired = self.slot_keys[slots], self.reference.paired
         runs, succeeded = draw(model, theta, keys[:, : 2 if paired else 1])
@@ -130,7 +161,16 @@ class Problem:
         summaries = jax.vmap(self.reference.summarise, (None, 0, 0, 0))(
             context, samples, runs[:, 1] if paired else None, keys[:, 2]
         )
-        values = self.reference.combine(context, summaries).astype(float)
-        # The observed slot cannot be left out, so a failed extra counts against any slot alike.
-        defined = jnp.isfinite(values) & succeeded[:, 1:].all(1)
-        return jnp.where(defined, values, jnp.inf), succeeded[:, 0] | (slots == 0)
+        return Summaries(summaries, succeeded[:, 1:].all(1), succeeded[:, 0] | (slots == 0))
+
+    def combine(self, context: Any, summaries: Summaries) -> Slots:
+        return summaries.slots(self.reference.combine(context, summaries.values))
+
+
+def _batch_size(reference: Reference, size: int) -> int:
+    blocking = _blocking.for_device()
+    if not reference.uses_structure:
+        return max(blocking.simulated_values // (size * (1 + reference.paired)), 1)
+    limit = max(min(blocking.summarised_values // size, blocking.summarised_runs), 1)
+    unit = runs_per_unit(size)
+    return min(limit, unit) if limit <= 100 else limit

@@ -13,7 +13,7 @@ from rankest_jax.inference._problem import Problem, Request
 from rankest_jax.model import Model
 from rankest_jax.parameters import Theta
 from rankest_jax.references import Reference
-from rankest_jax.sampling import Streams, draw, output_type
+from rankest_jax.sampling import Streams, draw
 
 _MAX_SAMPLED_VALUES = 2**30
 
@@ -38,8 +38,7 @@ def rank(
         data: One data set, shaped like the simulator's output.
         theta: A dict by name.
         m: The number of data sets that are ranked, the observed one included. The default is 200.
-        reference: What they are ranked by. The default is `references.mmd()`, with `lags=2` if the
-            model has `rows="series"`.
+        reference: What they are ranked by. The default is `references.simulated_score()`.
         batch_size: How many slots are simulated at one time. It changes speed and memory, and
             results only by rounding.
 
@@ -120,7 +119,7 @@ class Samples(NamedTuple):
 def sample(key: jax.Array, model: Model, theta: Theta, *, m: int | None = None) -> Samples:
     """The data sets that the other verbs simulate from `key`. One that never succeeded is NaN."""
     key, vector = as_key(key), _checks.check_theta(_checks.check_model(model), theta)
-    return _sample(key, model, vector, _checks.check_m(m))
+    return _sample(key, model.unprobed(), vector, _checks.check_m(m))
 
 
 class _AtTheta(NamedTuple):
@@ -149,7 +148,7 @@ def _smoothed_rank(request: Request, vector: jax.Array, tau: ranks.Tau | None) -
 
 @functools.partial(jax.jit, static_argnames="m")
 def _sample(key: jax.Array, model: Model, vector: jax.Array, m: int) -> Samples:
-    shape = (2 * m, *output_type(model).shape)
+    shape = (2 * m, *model.output_type().shape)
     _checks.check_size(shape, _MAX_SAMPLED_VALUES, "The samples", "Use a smaller m.")
     theta, allowed = model.safe_theta(vector)
     runs, succeeded = draw(model, theta, Streams.of(key).slot_keys(m)[:, :2])

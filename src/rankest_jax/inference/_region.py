@@ -17,7 +17,8 @@ from rankest_jax.inference import _checks
 from rankest_jax.inference._estimate import Search
 from rankest_jax.inference._fit import run_fit
 from rankest_jax.inference._problem import Problem, Request
-from rankest_jax.inference._results import is_single, members
+from rankest_jax.inference._progress import in_pieces
+from rankest_jax.inference._tables import is_single, members
 from rankest_jax.model import Model
 from rankest_jax.parameters import Box, check_names
 from rankest_jax.references import Reference
@@ -82,13 +83,15 @@ def region(
     m: int | None = None,
     reference: Reference | None = None,
     batch_size: int | None = None,
+    progress: bool | None = None,
 ) -> Region:
     """Every θ of a grid whose rank is at most ⌈level · m⌉. Its coverage is exactly `.level`.
 
     Args:
         grid: Name → increasing values, with an entry of an array named like `beta[2]`. With up to
-            three parameters it may be left out, and is then laid around the intervals of `fit`.
+            three parameters it may be left out, and is then laid around all its modes.
         level: The confidence level. It is rounded up to a multiple of 1/m.
+        progress: Whether to show a bar. By default it shows on long work, and never under `jit`.
         key, model, data, m, reference, batch_size: As in `rank`.
 
     >>> from rankest_jax import models
@@ -100,7 +103,8 @@ def region(
     request = Request.of(key, model, data, reference, m, batch_size)
     highest = ranks.highest_accepted(level, request.m)
     axes = _choose_axes(request, highest) if grid is None else _check_grid(grid, model.box)
-    return _region(request, axes, highest)
+    work, count = functools.partial(_ranks, request, axes), math.prod(map(len, axes))
+    return _region(request, axes, highest, in_pieces(work, count, request, 1, progress))
 
 
 def _check_grid(grid: Any, box: Box) -> tuple[Any, ...]:
@@ -131,7 +135,7 @@ def _choose_axes(request: Request, highest: int) -> tuple[jax.Array, ...]:
             f"A grid is chosen for up to {max(_AXIS_LENGTHS)} parameters, and the model has "
             f"{box.size}. Give grid=, or use fit for intervals."
         )
-    fitted = run_fit(request, Search.of(request.model, None, None, None), highest)
+    fitted = run_fit(request, Search.of(request, None, None, None), highest, joint=True)
     low, high = (
         jnp.nan_to_num(box.to_unit(fitted.low)),
         jnp.nan_to_num(box.to_unit(fitted.high), nan=1),
@@ -141,18 +145,24 @@ def _choose_axes(request: Request, highest: int) -> tuple[jax.Array, ...]:
     return tuple(box.from_unit(jnp.linspace(low, high, _AXIS_LENGTHS[box.size])).T)
 
 
-@functools.partial(jax.jit, static_argnames="highest")
-def _region(request: Request, axes: tuple[jax.Array, ...], highest: int) -> Region:
-    problem, box = Problem(request), request.model.box
-    shape = tuple(len(axis) for axis in axes)
+@jax.jit
+def _ranks(request: Request, axes: tuple[jax.Array, ...], indices: jax.Array) -> jax.Array:
+    problem = Problem(request)
 
     def rank_at(index: jax.Array) -> jax.Array:
-        places = jnp.unravel_index(index, shape)
+        places = jnp.unravel_index(index, tuple(map(len, axes)))
         vector = jnp.stack([axis[place] for axis, place in zip(axes, places, strict=True)])
         return problem.rank(problem.slots(vector.astype(float)))
 
-    found = map_each(rank_at, jnp.arange(math.prod(shape)), problem.points_per_batch)
-    sound = problem.data_is_finite & all_finite(axes)
+    return map_each(rank_at, indices, problem.points_per_batch)
+
+
+@functools.partial(jax.jit, static_argnames="highest")
+def _region(
+    request: Request, axes: tuple[jax.Array, ...], highest: int, found: jax.Array
+) -> Region:
+    box, shape = request.model.box, tuple(map(len, axes))
+    sound = all_finite((request.data, axes))
     found = jnp.where(sound, found, 0).reshape(shape)
     mask = sound & (found <= highest)
 

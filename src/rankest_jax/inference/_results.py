@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from rankest_jax._arrays import is_traced
+from rankest_jax.inference._tables import Tabular, is_single, members
 from rankest_jax.parameters import Layout, Theta
 
 
@@ -34,13 +34,21 @@ MESSAGES = {
         "The simulator's derivative is not its slope, as happens with counts, mixtures and "
         "chaotic maps. Use optimizers.spsa() or optimizers.kiefer_wolfowitz()."
     ),
-    Status.NOT_CONVERGED: "The optimiser ran out of steps. Give it more with steps=.",
+    Status.NOT_CONVERGED: (
+        "The search failed: the optimiser ran out of steps. Give it more with steps=, or an init."
+    ),
     Status.REJECTED: (
-        "The data is untypical of every θ that was found: the model does not fit, the bounds are "
-        "too tight, or the search failed. If you gave init, try without."
+        "The model does not fit: the data is untypical of it even at the best θ. If you gave init, "
+        "the search may have been trapped, so try without."
     ),
     Status.EMPTY_REGION: "No θ was found in the region, so there are no intervals.",
 }
+
+
+_REJECTED_AT_A_BOUND = (
+    "The data is untypical of every θ within the bounds, which may be too tight. Widen them; if "
+    "that does not help, the model does not fit."
+)
 
 
 class Trace(NamedTuple):
@@ -53,7 +61,7 @@ class Trace(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class Estimate:
+class Estimate(Tabular):
     """The θ that minimises the smoothed rank."""
 
     vector: jax.Array
@@ -85,7 +93,10 @@ class Estimate:
         """What `status` means and what to do about it. For a batch, a list of them."""
         if np.ndim(self.status):
             return [member.message for member in members(self, len(self.status))]
-        return " ".join([MESSAGES[Status(int(self.status))], *self._remarks()])
+        status = Status(int(self.status))
+        is_pressed = status == Status.REJECTED and self.at_bound.any()
+        verdict = _REJECTED_AT_A_BOUND if is_pressed else MESSAGES[status]
+        return " ".join([verdict, *self._remarks()])
 
     def _remarks(self) -> list[str]:
         return [
@@ -94,16 +105,17 @@ class Estimate:
             if side
         ]
 
-    def _columns(self) -> dict[str, Any]:
-        return {"estimate": self.vector}
+    def _rows(self) -> tuple[tuple[str, ...], dict[str, Any]]:
+        return self.layout.labels, {"estimate": self.vector}
+
+    def _notes(self) -> list[str]:
+        return [self._footer(), self.message]
 
     def _footer(self) -> str:
         return f"m = {self.m}, p-value of the fit {float(self.fit_pvalue):.3g}"
 
-    def __repr__(self) -> str:
-        if not is_single(self.status):
-            return f"{type(self).__name__}(vector={self.vector!r}, status={self.status!r})"
-        return "\n".join([table(self.layout.labels, self._columns()), self._footer(), self.message])
+    def _is_single(self) -> bool:
+        return is_single(self.status)
 
 
 @jax.tree_util.register_dataclass
@@ -117,49 +129,42 @@ class Fit(Estimate):
     """For each entry of `vector`, whether its interval runs to a bound."""
     widened: jax.Array
     """Whether the region was enlarged because the model fits poorly."""
+    derived_rows: jax.Array
+    """The estimate, the lower and the upper end of each derived quantity."""
+    derived_names: tuple[str, ...] = dataclasses.field(metadata={"static": True})
     level: float = dataclasses.field(metadata={"static": True})
     """The level attained, ⌈level · m⌉/m."""
 
     @property
     def intervals(self) -> dict[str, tuple[jax.Array, jax.Array]]:
         low, high = self.layout.unflatten(self.low), self.layout.unflatten(self.high)
-        return {name: (low[name], high[name]) for name in low}
+        return {name: (low[name], high[name]) for name in low} | {
+            name: (self.derived_rows[..., i, 1], self.derived_rows[..., i, 2])
+            for i, name in enumerate(self.derived_names)
+        }
+
+    @property
+    def derived(self) -> dict[str, jax.Array]:
+        """The derived quantities at the estimate."""
+        return {name: self.derived_rows[..., i, 0] for i, name in enumerate(self.derived_names)}
 
     def _remarks(self) -> list[str]:
         remarks = super()._remarks()
         if self.reaches_bound.any():
             labels = np.array(self.layout.labels)[np.asarray(self.reaches_bound)]
             remarks.append(f"A bound, not the data, ends the interval of {', '.join(labels)}.")
+        if self.rejected and np.isnan(self.low).all():
+            remarks.append("No θ comes near enough to give intervals.")
         if self.widened:
             remarks.append("The fit is poor, so the intervals were widened.")
         return remarks
 
-    def _columns(self) -> dict[str, Any]:
-        return {**super()._columns(), "lower": self.low, "upper": self.high}
+    def _rows(self) -> tuple[tuple[str, ...], dict[str, Any]]:
+        own = np.column_stack([self.vector, self.low, self.high])
+        columns = zip(
+            ("estimate", "lower", "upper"), np.vstack([own, self.derived_rows]).T, strict=True
+        )
+        return self.layout.labels + self.derived_names, dict(columns)
 
     def _footer(self) -> str:
         return f"{100 * self.level:.4g}% intervals, {super()._footer()}"
-
-
-def is_single(scalar: Any) -> bool:
-    """Whether a result with this scalar field is one concrete result, to be put in words."""
-    return isinstance(scalar, jax.Array | np.ndarray) and not is_traced(scalar) and not scalar.ndim
-
-
-def members(batch: Any, count: int) -> list[Any]:
-    """The results that `vmap` stacked."""
-    batch = jax.device_get(batch)
-    return [jax.tree.map(lambda leaf, i=i: leaf[i], batch) for i in range(count)]
-
-
-def table(labels: tuple[str, ...], columns: dict[str, Any]) -> str:
-    cells = [["", *columns]]
-    for label, row in zip(labels, np.transpose(list(columns.values())), strict=True):
-        # Enough digits to tell a row's numbers apart, however far from zero they are.
-        spread, size = np.ptp(row), np.abs(row).max()
-        digits = 4 + (int(np.clip(np.log10(size / spread) - 1, 0, 11)) if spread > 0 else 0)
-        cells.append([label, *(f"{value:#.{digits}g}".rstrip(".") for value in row)])
-    first, *others = (max(map(len, column)) for column in zip(*cells, strict=True))
-    return "\n".join(
-        "  ".join([name.ljust(first), *map(str.rjust, values, others)]) for name, *values in cells
-    )

@@ -8,27 +8,36 @@ import numpy as np
 
 from rankest_jax import _blocking
 from rankest_jax._arrays import as_columns, sobol_points
+from rankest_jax._linalg import row_means
 from rankest_jax.inference._problem import Problem
 from rankest_jax.optimizers import Objective, Path
 from rankest_jax.optimizers._evolution import evolve, separated_best
 from rankest_jax.sampling import draw
 
 _KNOTS = 16
-_RUNS_PER_POINT = 4
+_LAGS = (1, 2, 3, 4)
+_VOLATILITY_LAGS = (1, 2, 4, 8, 16, 32)
+# Each point is judged by about this many simulated values, in at most this many runs.
+_VALUES, _RUNS = 1000, 8
+# Larger data is judged by a part of it.
+_ROWS, _COLUMNS, _CORRELATED_COLUMNS = 2048, 32, 8
 
 
-def scan_box(problem: Problem, objective: Objective) -> Path:
+def promising(problem: Problem) -> Path:
+    """Points of the unit cube where simulations look like the data, and how unlike it they are."""
+    size = problem.model.box.size
+    spread = _spread_points(tries=8, members=16 + 8 * size, size=size)
+    return evolve(_distance(problem), spread, generations=10 + 5 * size, neighbours=4 + 2 * size)[0]
+
+
+def scan_box(objective: Objective, close: Path) -> Path:
     """The points at which `objective` was tried.
 
     Far from the data a rank is flat, and each value costs hundreds of simulations. So a cheap
-    distance that slopes everywhere finds the promising places first. As it sees each column on its
-    own, the objective then also tries points from all over the box.
+    distance that slopes everywhere has found the places `close`. As that may be blind to something,
+    the objective also tries points from all over the box.
     """
-    size = problem.model.box.size
-    distance = _distance(problem, objective)
-    spread = _spread_points(tries=8, members=16 + 8 * size, size=size)
-    close, _ = evolve(distance, spread, generations=20 + 10 * size, neighbours=4 + 2 * size)
-
+    size = close.points.shape[1]
     members = 8 + 4 * size
     spread = _spread_points(tries=4, members=members, size=size)
     candidates = spread.at[0, : members // 2].set(separated_best(close, members // 2))
@@ -39,30 +48,87 @@ def _spread_points(tries: int, members: int, size: int) -> jax.Array:
     return jnp.asarray(sobol_points(tries * members, size).reshape(tries, members, size))
 
 
-def _distance(problem: Problem, objective: Objective) -> Objective:
-    """Compare the mean distance of each column to the data's quantiles, on an asinh scale.
+def _distance(problem: Problem) -> Objective:
+    """How unlike the data a few runs are: in their quantiles, their correlations and row by row.
 
-    That scale is linear near the data and logarithmic far off, so outliers count for little and yet
-    there is a slope however wrong θ is.
+    All is on an asinh scale, which is linear near the data and logarithmic far off. So outliers
+    count for little, and yet there is a slope however wrong θ is.
     """
-    model, columns = problem.model, as_columns(problem.data)
-    shares = (np.arange(_KNOTS) + 0.5) / _KNOTS
-    quantiles = jnp.quantile(columns, shares, axis=0)
-    centre, spread = quantiles[_KNOTS // 2], (quantiles[-2] - quantiles[1]) / 2
-    for fallback in (columns.std(0), jnp.abs(centre), 1):
+    model, structure = problem.model, problem.model.structure
+    length, width = as_columns(problem.data).shape
+    varying = structure.varying or length == 1
+    # Thinning would hide the dependence between neighbours.
+    rows = (
+        slice(_ROWS)
+        if structure.dependent
+        else slice(None, None, _blocking.ceil_div(length, _ROWS))
+    )
+
+    def part(sample: jax.Array) -> jax.Array:
+        return as_columns(sample)[rows, :: _blocking.ceil_div(width, _COLUMNS)].T
+
+    data = part(problem.data)
+    ordered = jnp.sort(data)
+    quantiles = ordered[:, ((np.arange(_KNOTS) + 0.5) / _KNOTS * data.shape[1]).astype(int)]
+    centre, spread = quantiles[:, _KNOTS // 2], (quantiles[:, -2] - quantiles[:, 1]) / 2
+    for fallback in ((ordered[:, -1] - ordered[:, 0]) / 4, jnp.abs(centre), 1):
         spread = jnp.where(spread > 0, spread, fallback)
-    knots = jnp.arcsinh((quantiles - centre) / spread)
+    centre, spread = centre[:, None], spread[:, None]
+    knots = _warp((quantiles - centre) / spread)
+    # The cells of a small data set may each have units of their own.
+    resolution = 0.1 * jnp.where(data == 0, spread, jnp.minimum(jnp.abs(data), spread))
 
-    def features(sample: jax.Array) -> jax.Array:
-        warped = jnp.arcsinh((as_columns(sample) - centre) / spread)
-        return jnp.abs(warped.T[:, None] - knots.T[:, :, None]).mean(2).ravel()
+    def features(columns: jax.Array) -> tuple[jax.Array, jax.Array]:
+        warped = _warp((columns - centre) / spread)
+        gaps = row_means(jnp.abs(warped[:, None] - knots[..., None]))
+        return gaps.ravel(), _correlations(warped, structure.dependent, width > _CORRELATED_COLUMNS)
 
-    observed, keys = features(problem.data), problem.slot_keys[:_RUNS_PER_POINT, 1]
+    def apart(first: jax.Array, second: jax.Array) -> jax.Array:
+        return jax.vmap(jnp.mean)(jnp.log(1 + jnp.abs(first - second) / resolution))
+
+    observed = features(data)
+    keys = problem.slot_keys[: np.clip(_VALUES // problem.data.size, 1 + varying, _RUNS), 1]
 
     def value(point: jax.Array) -> jax.Array:
         runs, succeeded = draw(model, model.safe_theta(model.box.from_unit(point))[0], keys)
-        simulated = jax.vmap(features)(runs).mean(0, where=succeeded[:, None])
-        return jnp.abs(simulated - observed).mean()
+        runs = jax.vmap(part)(runs)
+        gaps, correlations = (
+            jnp.abs(simulated.mean(0, where=succeeded[:, None]) - seen)
+            for simulated, seen in zip(jax.vmap(features)(runs), observed, strict=True)
+        )
+        distance = gaps.mean() + correlations.sum() / max(len(correlations), 1) ** 0.5 / 2
+        if varying:
+            # A proper score: without its second term it would favour runs that hardly vary.
+            paired = succeeded & jnp.roll(succeeded, 1)
+            score = apart(runs, data) - apart(runs, jnp.roll(runs, 1, axis=0)) / 2
+            distance += score.mean(where=paired)
+        return distance
 
-    batch_size = _blocking.for_device().simulated_values // (_RUNS_PER_POINT * columns.size)
-    return dataclasses.replace(objective, value=value, batch_size=batch_size)
+    batch_size = _blocking.for_device().summarised_values // (len(keys) * problem.data.size)
+    return dataclasses.replace(problem.objective(None), value=value, batch_size=batch_size)
+
+
+def _warp(values: jax.Array) -> jax.Array:
+    """Like asinh, and quicker."""
+    return jnp.sign(values) * jnp.log(1 + jnp.abs(values))
+
+
+def _correlations(columns: jax.Array, is_series: bool, is_panel: bool) -> jax.Array:
+    found = [jnp.zeros(0)]
+    if 1 < len(columns) <= _CORRELATED_COLUMNS:
+        white = _standardised(columns)
+        first, second = np.triu_indices(len(columns), 1)
+        found.append(row_means(white[first] * white[second]))
+    for series in [columns] * is_series + [columns.T] * is_panel:
+        white = _standardised(columns) if series is columns else _standardised(columns).T
+        size = _standardised(jnp.abs(white).reshape(1, -1)).reshape(white.shape)
+        pairs = [(white, lag) for lag in _LAGS] + [(size, lag) for lag in _VOLATILITY_LAGS]
+        reach = max(series.shape[1] // 8, 2)
+        products = [now * jnp.roll(now, lag, axis=1) for now, lag in pairs if lag <= reach]
+        found.append(row_means(jnp.stack(products)).mean(1))
+    return jnp.concatenate(found)
+
+
+def _standardised(columns: jax.Array) -> jax.Array:
+    centred = columns - row_means(columns)[:, None]
+    return centred * jax.lax.rsqrt(row_means(centred**2) + 1e-12)[:, None]

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rankest_jax._arrays import is_traced
+from rankest_jax._autodiff import clip
 
 KernelFunction = Callable[[jax.Array, jax.Array], jax.Array]
 Profile = Callable[[jax.Array], jax.Array]
@@ -172,7 +173,7 @@ def _laplace_profile(squared: jax.Array) -> jax.Array:
 
 def _matern_distance(squared: jax.Array, nu: float) -> jax.Array:
     # The kernel is 0 long before this cap, which keeps ∞ · 0 away.
-    return math.sqrt(2 * nu) * _root(jnp.minimum(squared, 1e6))
+    return math.sqrt(2 * nu) * _root(clip(squared, high=1e6))
 
 
 def _matern32_profile(squared: jax.Array) -> jax.Array:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from rankest_jax import _blocking
 from rankest_jax._arrays import as_columns, as_floats
+from rankest_jax._autodiff import clip
 from rankest_jax.kernels import _forms, _gram, _quadrature
 from rankest_jax.kernels._batching import chunked_under_vmap
 from rankest_jax.kernels._families import (
@@ -55,7 +56,7 @@ def _mmd2(x: jax.Array, y: jax.Array, kernel: Kernel, unbiased: bool) -> jax.Arr
             "Axis 0 counts rows."
         )
     if not unbiased:
-        value = jnp.maximum(_weighted_sum(kernel, x, y, (0.0, 0.0)), 0)
+        value = clip(_weighted_sum(kernel, x, y, (0.0, 0.0)), low=0)
     elif min(len(x), len(y)) < 2:
         raise ValueError("The unbiased MMD² needs two rows in each sample. Use unbiased=False.")
     else:

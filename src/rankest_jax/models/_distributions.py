@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from rankest_jax._autodiff import clip
 from rankest_jax.model import Model
 from rankest_jax.models._simulator import Bounds, exprel, ready_model
 from rankest_jax.parameters import Theta
@@ -116,7 +117,7 @@ def _alpha_stable(key: jax.Array, theta: Theta, n: int) -> jax.Array:
     cosine, sine = (1 - half**2) / (1 + half**2), 2 * half / (1 + half**2)
     b_sine = 2 * b_gap * half_over_gap / (1 + half**2)
 
-    ratio = jnp.maximum(cosine + b_sine, edge**2) * jnp.sqrt(1 + tangent**2) / wait
+    ratio = clip(cosine + b_sine, low=edge**2) * jnp.sqrt(1 + tangent**2) / wait
     exponent = jnp.log(ratio) / theta["alpha"]
     growth = exponent * exprel(gap * exponent)
     core = tangent * cosine - sine + b_sine * (tangent - half)

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from rankest_jax._autodiff import clip
 from rankest_jax.model import Model
 from rankest_jax.models._simulator import Bounds, ready_model
 from rankest_jax.parameters import Theta
@@ -38,5 +39,5 @@ def _two_moons(key: jax.Array, theta: Theta, n: int) -> jax.Array:
 
 def _private_normal(key: jax.Array, theta: Theta, n: int) -> jax.Array:
     noise = jax.random.normal(key, (n + 2,))
-    clipped = jnp.clip(theta["mu"] + theta["sigma"] * noise[2:], 0, 3)
+    clipped = clip(theta["mu"] + theta["sigma"] * noise[2:], 0, 3)
     return jnp.stack([clipped.mean(), clipped.var(ddof=1)]) + jnp.array([3, 9]) / n * noise[:2]

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from rankest_jax._autodiff import clip
 from rankest_jax.model import Model
 from rankest_jax.models._simulator import Bounds, ready_model
 from rankest_jax.parameters import Theta
@@ -58,7 +59,7 @@ def _is_invertible(theta: Theta) -> jax.Array:
 def _mg1_queue(key: jax.Array, theta: Theta, n: int) -> jax.Array:
     def serve(backlog: jax.Array, customer: jax.Array) -> tuple[jax.Array, jax.Array]:
         arrival_gap, service = customer
-        idle = jnp.maximum(arrival_gap - backlog, 0)
+        idle = clip(arrival_gap - backlog, low=0)
         return backlog - arrival_gap + idle + service, idle + service
 
     first, second = jax.random.uniform(key, (2, n))

@@ -6,7 +6,8 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from rankest_jax.optimizers._loop import Optimizer, State
+from rankest_jax.optimizers._descent import Descent
+from rankest_jax.optimizers._loop import State
 from rankest_jax.optimizers._objective import Objective
 
 # Spall's exponents, for which Σγ = ∞, δ → 0 and Σγ²/δ² < ∞.
@@ -17,7 +18,7 @@ _STABILITY = 20
 
 
 @dataclasses.dataclass(frozen=True)
-class DifferenceOptimizer(Optimizer):
+class DifferenceOptimizer(Descent):
     @abc.abstractmethod
     def directions(self, key: jax.Array, size: int) -> jax.Array:
         """Rows of 0 and ±1 to probe along, with one nonzero entry in each column."""

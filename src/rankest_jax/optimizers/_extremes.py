@@ -1,4 +1,4 @@
-"""How far a set in the unit cube reaches along each coordinate, found by search."""
+"""How far a set in the unit cube reaches along each of several functions, found by search."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rankest_jax._arrays import search_noise
+from rankest_jax._linalg import times
 
 Probe = Callable[[jax.Array], tuple[jax.Array, jax.Array]]
 """From points to whether each is in the set, and a value that is lower deeper inside it."""
@@ -17,7 +18,7 @@ _SIDEWAYS_ROUNDS_PER_DIMENSION = 40
 
 
 class _Front(NamedTuple):
-    """For each of the 2p directions the furthest point of the set so far, and the set's shape."""
+    """For each end of each target the furthest point of the set so far, and the set's shape."""
 
     points: jax.Array
     depths: jax.Array
@@ -27,37 +28,48 @@ class _Front(NamedTuple):
 
 
 def extremes(
-    probe: Probe, centre: jax.Array, known: jax.Array, scale: jax.Array
+    probe: Probe,
+    targets: Callable[[jax.Array], jax.Array],
+    centre: jax.Array,
+    known: jax.Array,
+    scale: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
-    """The least and the greatest value of each coordinate that were found in the set.
+    """The least and the greatest value of each target that were found in the set.
 
-    Each of the 2p searches mixes two moves: outward along its coordinate, and sideways to a deeper
+    The search for each end mixes two moves: outward along its target, and sideways to a deeper
     point, from which it can go further out. Moves are shaped like the set and have random lengths
     over several scales, so they cross small gaps and need no smooth boundary.
 
     Args:
         probe: The test of membership.
+        targets: From a point to a vector of quantities.
         centre: A point of the set.
         known: Points of the set, from all its parts.
         scale: A first guess at its half-width in each coordinate.
     """
-    size = len(centre)
-    axes, signs = np.tile(np.arange(size), 2), np.repeat([-1.0, 1.0], size)
-    own = np.eye(size, dtype=bool)[axes]
+    size, count = len(centre), len(targets(centre))
+    axes, signs = np.tile(np.arange(count), 2), np.repeat([-1.0, 1.0], count)
     rounds = _OUTWARD_ROUNDS + _SIDEWAYS_ROUNDS_PER_DIMENSION * (size - 1)
 
     def reach(points: jax.Array) -> jax.Array:
-        return signs[:, None] * points.T[axes]
+        return signs[:, None] * jax.vmap(targets)(points).T[axes]
 
     def propose(front: _Front, index: jax.Array, normal: Any, uniform: Any) -> jax.Array:
         covariance = (front.scatter + jnp.diag(scale**2)) / (front.found + 1)
         deviations = jnp.sqrt(jnp.diag(covariance))
         correlation = covariance / jnp.outer(deviations, deviations)
         root = jnp.linalg.cholesky(correlation + 1e-5 * jnp.eye(size))
-        # Along `ridge` the other coordinates follow their regression on the one that is pushed.
-        ridge = correlation[axes]
-        random = jnp.inner(normal, root, precision="highest")
-        sideways = jnp.where(own, 0, random - ridge * (random * own).sum(1, keepdims=True))
+        slopes = (
+            jax.vmap(jax.jacfwd(targets))(front.points)[np.arange(2 * count), axes] * deviations
+        )
+        # Along `ridge` the coordinates follow their regression on the target that is pushed.
+        ridge = times(slopes, correlation)
+        spread = jnp.sqrt((ridge * slopes).sum(1, keepdims=True)) + 1e-30
+        slopes, ridge = slopes / spread, ridge / spread
+        random = times(normal, root.T)
+        sideways = random - ridge * (random * slopes).sum(1, keepdims=True)
+        # Rounding must not move the coordinate that is being pushed.
+        sideways = jnp.where(np.eye(count, size, dtype=bool)[axes], 0, sideways)
         shortest = 0.5 * 0.01 ** (index / rounds)
         outward = signs[:, None] * ridge * shortest * (2 / shortest) ** uniform
         is_outward = (index * _OUTWARD_ROUNDS) % rounds < _OUTWARD_ROUNDS
@@ -73,17 +85,18 @@ def extremes(
         furthest = reaches == reaches.max(1, keepdims=True)
         winners = jnp.where(furthest, jnp.nan_to_num(depths), jnp.inf).argmin(1)
         offsets = (points - centre) * inside[:, None]
-        scatter = front.scatter + jnp.matmul(offsets.T, offsets, precision="highest")
+        scatter = front.scatter + times(offsets.T, offsets)
         return _Front(pool[winners], depths[winners], scatter, front.found + inside.sum()), None
 
     noise = search_noise()
-    normal = noise.standard_normal((rounds, 2 * size, size), np.float32)
-    uniform = noise.random((rounds, 2 * size, 1), np.float32)
+    normal = noise.standard_normal((rounds, 2 * count, size), np.float32)
+    uniform = noise.random((rounds, 2 * count, 1), np.float32)
     start = _Front(
         known[reach(known).argmax(1)],
-        jnp.full(2 * size, jnp.inf),
+        jnp.full(2 * count, jnp.inf),
         jnp.zeros((size, size)),
         jnp.zeros((), int),
     )
     front, _ = jax.lax.scan(search, start, (jnp.arange(rounds), normal, uniform))
-    return front.points.min(0), front.points.max(0)
+    reached = signs * reach(front.points).max(1)
+    return reached[:count], reached[count:]

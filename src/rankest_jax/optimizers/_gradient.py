@@ -5,12 +5,13 @@ import dataclasses
 import jax
 import optax
 
-from rankest_jax.optimizers._loop import DEFAULT_STEPS, Optimizer, State
+from rankest_jax.optimizers._descent import DEFAULT_STEPS, Descent
+from rankest_jax.optimizers._loop import Optimizer, State
 from rankest_jax.optimizers._objective import Objective
 
 
 @dataclasses.dataclass(frozen=True)
-class Gradient(Optimizer):
+class Gradient(Descent):
     optax_optimizer: optax.GradientTransformation | None
 
     def value_and_slope(

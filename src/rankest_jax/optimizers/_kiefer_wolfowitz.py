@@ -5,8 +5,9 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
+from rankest_jax.optimizers._descent import DEFAULT_STEPS
 from rankest_jax.optimizers._differences import DifferenceOptimizer
-from rankest_jax.optimizers._loop import DEFAULT_STEPS, Optimizer
+from rankest_jax.optimizers._loop import Optimizer
 
 
 @dataclasses.dataclass(frozen=True)

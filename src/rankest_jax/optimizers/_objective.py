@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +10,17 @@ import jax.numpy as jnp
 from rankest_jax._blocking import map_each
 
 
-def _everywhere(point: jax.Array) -> jax.Array:
-    return jnp.array(True)
+class Linearisation(NamedTuple):
+    """Near one point x, a residual in standard deviations: r(x + δ) ≈ `residual` − `jacobian` δ."""
+
+    residual: jax.Array
+    jacobian: jax.Array
+    value: jax.Array
+    """The objective's value at x, or a cheap stand-in for it."""
+    exact: jax.Array
+    """Whether the residual and the Jacobian are smooth in x, so that a root can be pinned down."""
+    context: Any
+    """What defines the residual at x, such as its weights."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,14 +29,21 @@ class Objective:
 
     value: Callable[[jax.Array], jax.Array]
     """From a flat point to one number. It may be called at any point of the cube."""
-    feasible: Callable[[jax.Array], jax.Array] = _everywhere
+    feasible: Callable[[jax.Array], jax.Array] | None = None
     """A cheap test of whether a point is allowed."""
     tolerance: float = 1e-6
     """A decrease that is too small to count as progress."""
     batch_size: int = 1
     """How many points to evaluate at one time."""
+    linearise: Callable[[jax.Array], Linearisation] | None = None
+    residual: Callable[[Linearisation, jax.Array], tuple[jax.Array, jax.Array]] | None = None
+    """A linearisation's residual at another point, with its context held fixed, and the expected
+    squared error of that. Only Gauss-Newton needs these last two."""
+
+    def allows(self, point: jax.Array) -> jax.Array:
+        return jnp.array(True) if self.feasible is None else self.feasible(point)
 
     def values(self, points: jax.Array) -> jax.Array:
         """The value at each row of `points`, and +∞ where there is none."""
         values = map_each(self.value, points, self.batch_size)
-        return jnp.where(jnp.isfinite(values) & jax.vmap(self.feasible)(points), values, jnp.inf)
+        return jnp.where(jnp.isfinite(values) & jax.vmap(self.allows)(points), values, jnp.inf)

@@ -4,8 +4,9 @@ import dataclasses
 
 import jax
 
+from rankest_jax.optimizers._descent import DEFAULT_STEPS
 from rankest_jax.optimizers._differences import DifferenceOptimizer
-from rankest_jax.optimizers._loop import DEFAULT_STEPS, Optimizer
+from rankest_jax.optimizers._loop import Optimizer
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,7 +15,7 @@ from rankest_jax.kernels._families import KernelFunction, as_kernel
 from rankest_jax.kernels._landmarks import Landmarks
 from rankest_jax.parameters import Theta
 from rankest_jax.references._reference import Reference
-from rankest_jax.sampling import Pilot
+from rankest_jax.sampling import Pilot, draw
 
 # Simulated rows that set the default bandwidth, and that serve as landmarks.
 _PILOT_ROWS = 256
@@ -42,16 +42,13 @@ class MMD(Reference):
     def signed(self) -> bool:
         return self.unbiased
 
-    def pilot_runs(self, sample: jax.ShapeDtypeStruct) -> int:
-        return max(ceil_div(2 * _PILOT_ROWS, len(jax.eval_shape(self._windows, sample))), 2)
-
     def prepare(self, theta: Theta, pilot: Pilot) -> Context:
         length = len(jax.eval_shape(self._windows, pilot.sample))
         exact = length <= self.exact_up_to
         if self.kernel is not None and exact:
             return Context(self.kernel, None)
 
-        runs = pilot.draw(theta)
+        runs = draw(pilot.model, theta, pilot.keys(max(ceil_div(2 * _PILOT_ROWS, length), 2)))
         pool = jax.lax.collapse(jax.vmap(self._windows)(runs.samples), 0, 2)
         usable = jnp.repeat(runs.succeeded, length)
         chosen = np.linspace(0, len(pool) - 1, _PILOT_ROWS).astype(int)

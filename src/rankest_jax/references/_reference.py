@@ -26,9 +26,10 @@ class Reference(abc.ABC):
         """Whether Z can be negative."""
         return False
 
-    def pilot_runs(self, sample: jax.ShapeDtypeStruct) -> int:
-        """How many data sets of this shape `prepare` may draw."""
-        return 0
+    @property
+    def uses_structure(self) -> bool:
+        """Whether `prepare` needs the model's structure, which takes simulations to find."""
+        return False
 
     def prepare(self, theta: Theta, pilot: Pilot) -> Any:
         """The context that all slots share, from θ and simulations alone."""

@@ -1,0 +1,218 @@
+"""How far a function of the point reaches within a set that is roughly an ellipsoid.
+
+The search alternates two moves. It goes outward along the ellipsoid's ridge to the set's edge. Then
+it measures which way that edge slopes, and moves sideways to where the set should reach further.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.scipy.linalg import solve_triangular
+
+from rankest_jax._arrays import all_finite
+from rankest_jax._linalg import times
+from rankest_jax.optimizers._least_squares import allowed_step
+
+TOLERANCE = 0.01
+"""An edge is located to this share of its distance from the start."""
+
+_READINGS_PER_LINE, _ROUNDS, _FAILED_ROUNDS = 12, 12, 2
+# In standard errors: how far outside the set a point may be and still stand for its edge.
+_NEAR = 0.1
+_LONGEST_MOVE = 0.3
+# Moves keep the height that they aim for so many times more firmly than the rest.
+_FIRMNESS = 30
+
+
+class Reading(NamedTuple):
+    """What is known at one point. Moves are in standard errors after `triangle` is applied."""
+
+    point: jax.Array
+    height: jax.Array
+    """The function to maximise."""
+    slope: jax.Array
+    triangle: jax.Array
+    radius: jax.Array
+    """The set's half-width along the slope, in standard errors."""
+    depth: jax.Array
+    """How far inside the set the point is, in the same units. It is negative outside."""
+    score: jax.Array
+    """Any other number. The search reports the highest that it meets."""
+
+    @property
+    def aim(self) -> tuple[jax.Array, jax.Array]:
+        """The direction in which the height rises fastest, and its rise per standard error."""
+        rise = solve_triangular(self.triangle, self.slope, trans=1)
+        length = jnp.linalg.norm(rise)
+        return rise / jnp.where(length > 0, length, 1), length
+
+
+class _Line(NamedTuple):
+    """A search along one line. Places on it are gains in height."""
+
+    step: jax.Array
+    place: jax.Array
+    last_place: jax.Array
+    last_depth: jax.Array
+    inner: jax.Array
+    outer: jax.Array
+    edge: Reading
+    score: jax.Array
+    going: Any
+    readings: Any
+
+
+class _Round(NamedTuple):
+    edge: Reading
+    height: jax.Array
+    score: jax.Array
+    sideways: jax.Array
+    promise: jax.Array
+    """The gain in height that is expected after the move `sideways`."""
+    failures: Any
+    going: Any
+    made: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Reach:
+    read: Callable[[jax.Array], Reading]
+    feasible: Callable[[jax.Array], jax.Array] | None
+    weight: float
+    """A squared move across the slope costs this share of one along it."""
+
+    def highest(self, start: Reading, wanted: Any = True) -> tuple[jax.Array, jax.Array]:
+        """The greatest height in the part of the set around `start`, and the greatest score.
+
+        Unless `wanted`, nothing is read. Under `vmap` a `cond` around the call would not save that.
+        """
+
+        def advance(last: _Round) -> _Round:
+            line = self._outward(last, last.height - start.height)
+            height = last.edge.height + line.place
+            tolerance = TOLERANCE * (jnp.fmax(height, last.height) - start.height)
+            improved = (height > last.height) & ((line.edge.point != last.edge.point).any())
+            edge = optax.tree.where(improved, line.edge, last.edge)
+            failures = last.failures + (~improved | (height < last.height + tolerance))
+            # Deep inside and yet stopped: a bound or the constraint ends the set.
+            walled = jnp.isinf(line.outer) & (line.last_depth > 2 * _NEAR) & ~line.going
+            going = ~walled & (failures < _FAILED_ROUNDS) & (last.made < _ROUNDS)
+            sideways, promise, score = zero = 0 * last.sideways, 0 * last.promise, line.score
+            if len(start.point) > 1:
+                trust, side = 3.0**-failures, (-1) ** last.made
+                sideways, promise, score = jax.lax.cond(
+                    going, lambda: self._sideways(edge, trust, side), lambda: zero
+                )
+            promise = jnp.where(line.going & jnp.isinf(line.outer), line.place, promise)
+            return _Round(
+                edge,
+                jnp.where(improved | (last.made == 0), height, last.height),
+                jnp.fmax(line.score, score),
+                sideways,
+                promise,
+                failures,
+                going & (promise > tolerance),
+                last.made + 1,
+            )
+
+        promise = start.radius * start.aim[1]
+        first = _Round(start, start.height, start.score, 0 * start.point, promise, 0, wanted, 0)
+        last = jax.lax.while_loop(lambda last: last.going, advance, first)
+        return last.height, last.score
+
+    def _move(self, base: Reading, wanted: jax.Array, radius: float) -> jax.Array:
+        """The allowed step that comes closest to `wanted`, which is in standard errors."""
+        aim = base.aim[0]
+        # The common factor keeps a flat direction from being taken for a missing one.
+        metric = 30 * (jnp.eye(len(aim)) + _FIRMNESS * jnp.outer(aim, aim))
+        system = times(metric, wanted), times(metric, base.triangle)
+        return allowed_step(*system, base.point, radius, self.feasible)
+
+    def _outward(self, last: _Round, travelled: jax.Array) -> _Line:
+        """A safeguarded secant search for the edge, along the ridge."""
+        base, from_inside = last.edge, last.made == 0
+        aim, error = base.aim
+
+        def step_to(place: jax.Array) -> tuple[jax.Array, jax.Array]:
+            step = self._move(base, last.sideways + aim * place / (error + 1e-30), 1)
+            return step, times(base.slope, step)
+
+        def advance(line: _Line) -> _Line:
+            here = self.read(jnp.clip(base.point + line.step, 0, 1))
+            inside = here.depth >= 0
+            inner = jnp.where(inside, line.place, line.inner)
+            outer = jnp.where(inside, line.outer, line.place)
+            fall = (line.last_depth - here.depth) / (line.place - line.last_place) * error
+            move = here.depth * error / jnp.where(jnp.isfinite(fall), jnp.maximum(fall, 0.2), 1)
+            # Only a point outside can end the search, since with ties the depth levels off at 0.
+            # Where it is flat, the search doubles its range.
+            distance = travelled + line.place
+            least = jnp.where(fall < 0.2, 1, 1.5 * TOLERANCE) * distance
+            onward = jnp.maximum(move + TOLERANCE / 2 * distance, least)
+            wanted = line.place + jnp.where(inside, onward, move)
+            # Unless the line began inside the set, it may miss the set altogether.
+            missed = ~from_inside & (inner == 0) & ~(wanted > 0)
+            # Far outside, or where the depth jumps, the secant is no guide.
+            guided = (wanted > inner) & (wanted < outer) & (here.depth > -2 * base.radius)
+            guided &= (line.readings < 4) | (line.readings % 2 == 1)
+            wanted = jnp.where(guided | jnp.isinf(outer), wanted, (inner + outer) / 2)
+            step, place = step_to(jnp.where(missed, 0, wanted))
+            going = ~missed & (jnp.abs(place - line.place) > TOLERANCE * (travelled + place))
+            edge = optax.tree.where((here.depth > -_NEAR) & all_finite(here), here, line.edge)
+            score = jnp.fmax(line.score, here.score)
+            return _Line(
+                step,
+                place,
+                line.place,
+                here.depth,
+                inner,
+                outer,
+                edge,
+                score,
+                going,
+                line.readings + 1,
+            )
+
+        zero = jnp.zeros_like(error)
+        depth = jnp.where(from_inside, base.radius, jnp.nan)
+        line = _Line(
+            *step_to(last.promise), zero, depth, zero, zero + jnp.inf, base, last.score, True, 0
+        )
+        return jax.lax.while_loop(
+            lambda line: line.going & (line.readings < _READINGS_PER_LINE), advance, line
+        )
+
+    def _sideways(self, edge: Reading, trust: Any, side: Any) -> tuple[jax.Array, ...]:
+        """A move at the same height to a deeper point, the gain it promises, and the best score.
+
+        The depth's slope is measured, and its curvature is taken to be the ellipsoid's.
+        """
+        (aim, error), size = edge.aim, len(edge.point)
+        curvature = self.weight / edge.radius
+        across = jnp.linalg.qr(aim[:, None], mode="complete")[0][:, 1:].T
+
+        def measure(direction: jax.Array) -> tuple[jax.Array, ...]:
+            wanted = jnp.outer(jnp.array([side, -side]), trust * direction)
+            steps = jax.lax.map(lambda move: self._move(edge, move, _LONGEST_MOVE), wanted)
+            moves = times(steps, edge.triangle.T)
+            lengths = (moves**2).sum(1)
+            chosen = (2 * lengths[0] < lengths[1]).astype(int)
+            here = self.read(jnp.clip(edge.point + steps[chosen], 0, 1))
+            rise = (
+                jnp.maximum(here.depth - edge.depth, -edge.radius) + curvature * lengths[chosen] / 2
+            )
+            return moves[chosen], jnp.nan_to_num(rise), here.score
+
+        moves, rises, scores = jax.lax.map(measure, across)
+        normal = times(moves, moves.T) + 1e-4 * trust**2 * jnp.eye(size - 1)
+        slope = times(jnp.linalg.solve(normal, rises), moves)
+        slope -= aim * times(aim, slope)
+        longest = 0.7 * trust * edge.radius / self.weight**0.5
+        wanted = slope / jnp.maximum(curvature, jnp.linalg.norm(slope) / longest)
+        move = times(edge.triangle, self._move(edge, wanted, _LONGEST_MOVE))
+        rise = times(slope, move) - curvature * times(move, move) / 2
+        return move, jnp.clip(rise + edge.depth, 0, edge.radius) * error, scores.max()

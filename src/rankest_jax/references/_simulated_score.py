@@ -1,0 +1,185 @@
+"""The score of a Gaussian approximation to the features, with all its parts simulated."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from scipy import stats
+
+from rankest_jax._arrays import as_count, as_floats
+from rankest_jax._autodiff import clip
+from rankest_jax._linalg import inverse_root, ridge_qr, times
+from rankest_jax.parameters import Theta
+from rankest_jax.references._features import tuned_features
+from rankest_jax.references._reference import Reference
+from rankest_jax.references._slopes import slopes
+from rankest_jax.sampling import Pilot
+
+MAX_FEATURES = 1000
+MAX_EXTRAS = 10**6
+
+# The covariance costs the estimate a share D/extras of its precision, for D features. Small data
+# sets get more extras than that needs, as they are cheap.
+_EXTRAS_PER_FEATURE, _FEWEST_PER_FEATURE = 10, 5
+_FEWEST_EXTRAS, _CHEAP_EXTRAS, _CHEAP_VALUES = 200, 1000, 100_000
+# Autodiff needs far fewer runs than the covariance: about this many values. Those of a series
+# repeat one another, so it needs more.
+_TANGENT_VALUES, _SERIES_TANGENT_RUNS = 25_000, 100
+# A difference spans so many standard deviations of the features.
+_SECANT_SPAN = 3
+_MISFIT_LEVEL = 0.999
+
+
+class Parts(NamedTuple):
+    """The whitened features g of each data set, split by whether θ could explain them."""
+
+    score: jax.Array
+    """The coordinates of g in the span of the Jacobian. K is their sum of squares."""
+    misfit: jax.Array
+    """M = ‖g‖² − K."""
+
+    @property
+    def distance(self) -> jax.Array:
+        return (self.score**2).sum(-1) + self.misfit
+
+
+class Context(NamedTuple):
+    features: Any
+    mean: jax.Array
+    spread: jax.Array
+    whitener: jax.Array
+    jacobian: jax.Array
+    """The slope of the mean of g in the unit cube: (features, parameters)."""
+    basis: jax.Array
+    """Of the Jacobian's span."""
+    extras: jax.Array
+    """Their g. It is zero for one that failed."""
+    usable: jax.Array
+
+    def whiten(self, features: jax.Array) -> jax.Array:
+        return times(features - self.mean, self.whitener.T)
+
+    def split(self, whitened: jax.Array) -> Parts:
+        score = times(whitened, self.basis)
+        return Parts(score, clip((whitened**2).sum(-1) - (score**2).sum(-1), low=0))
+
+    def left_out(self, distances: jax.Array) -> jax.Array:
+        """What each extra's squared distance would be, had it not helped to set the covariance."""
+        return distances / clip(1 - distances / self.usable.sum(), low=1e-3)
+
+    @property
+    def ceiling(self) -> jax.Array:
+        """c: hardly any data set from this θ has a higher M."""
+        features, parameters = self.jacobian.shape
+        own = self.left_out(self.split(self.extras).misfit)
+        second = own[own.at[own.argmax()].set(0).argmax()]
+        return clip(second, low=float(stats.chi2.ppf(_MISFIT_LEVEL, max(features - parameters, 1))))
+
+    def excess(self, misfit: jax.Array, least: Any = 0) -> jax.Array:
+        """max(0, M − c), with c raised to `least`."""
+        return clip(misfit - clip(self.ceiling, low=least), low=0)
+
+    def value(self, parts: Parts) -> jax.Array:
+        return (parts.score**2).sum(-1) + self.excess(parts.misfit)
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class OwnFeatures:
+    function: Callable[[jax.Array], Any]
+
+    def __call__(self, sample: jax.Array) -> jax.Array:
+        return as_floats(jnp.asarray(self.function(sample)), "features").ravel()
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class SimulatedScore(Reference):
+    features: OwnFeatures | None
+    n_extra: int | None
+
+    @property
+    def uses_structure(self) -> bool:
+        return True
+
+    def prepare(self, theta: Theta, pilot: Pilot) -> Context:
+        vector = pilot.model.box.layout.flatten(theta)
+        features = self.features or tuned_features(pilot.branch(), vector)
+        (count,) = jax.eval_shape(features, pilot.sample).shape
+        if not 1 <= count <= MAX_FEATURES:
+            raise ValueError(
+                f"There are {count:,} features; there may be 1 to {MAX_FEATURES:,}. Give "
+                "simulated_score(features=...) with fewer, or use references.mmd()."
+            )
+        runs = self._extras(pilot, count)
+        values, usable = pilot.summaries(features, vector, runs)
+        # The automatic features are of order 1, and one row moves them by about 1/size.
+        floor = 0.01 / pilot.sample.size if self.features is None else 1e-15
+        mean, spread, whitener = _moments(values.astype(float), usable, floor)
+
+        def span(change: jax.Array) -> jax.Array:
+            return jnp.linalg.norm(times(change, whitener.T)) / _SECANT_SPAN
+
+        # The user's features may count, or pick an order statistic, which autodiff would misread.
+        pilot = pilot if self.features is None else pilot._replace(smooth=False)
+        tangent_runs = max(
+            _TANGENT_VALUES // pilot.sample.size,
+            _SERIES_TANGENT_RUNS * pilot.model.structure.dependent,
+        )
+        counts = (pilot.whole_batches(min(n, runs)) for n in (tangent_runs, 10 * count))
+        jacobian = times(whitener, slopes(pilot, vector, features, span, *counts).T)
+        extras = jnp.where(usable[:, None], times(values - mean, whitener.T), 0)
+        basis = ridge_qr(jacobian)[0]
+        return Context(features, mean, spread, whitener, jacobian, basis, extras, usable)
+
+    def summarise(self, context: Any, sample: jax.Array, extra: Any, key: jax.Array) -> jax.Array:
+        return context.features(sample)
+
+    def combine(self, context: Any, summaries: Any) -> jax.Array:
+        return context.value(context.split(context.whiten(summaries)))
+
+    def _extras(self, pilot: Pilot, features: int) -> int:
+        if self.n_extra is not None:
+            return pilot.whole_batches(max(self.n_extra, _FEWEST_PER_FEATURE * features))
+        cheap = min(_CHEAP_VALUES // pilot.sample.size, _CHEAP_EXTRAS)
+        return pilot.whole_batches(max(_FEWEST_EXTRAS, cheap, _EXTRAS_PER_FEATURE * features))
+
+
+def _moments(values: jax.Array, usable: jax.Array, floor: float) -> tuple[jax.Array, ...]:
+    """The mean and the standard deviation of the usable rows, and a matrix that whitens them."""
+    # Measured from one of the rows, a constant feature has no spread, not even from rounding.
+    origin, count = values[usable.argmax()], jnp.maximum(usable.sum(), 2)
+    offset = jnp.where(usable[:, None], values - origin, 0).sum(0) / count
+    deviations = jnp.where(usable[:, None], values - origin - offset, 0)
+    floor = floor + 8 * jnp.finfo(values.dtype).eps * jnp.abs(origin + offset)
+    unit = jax.lax.stop_gradient(jnp.abs(deviations).max(0) + floor)
+    scaled = deviations / unit
+    covariance = times(scaled.T, scaled) / (count - 1) + jnp.diag((floor / unit) ** 2)
+    return origin + offset, unit * jnp.sqrt(jnp.diag(covariance)), inverse_root(covariance) / unit
+
+
+def simulated_score(
+    features: Callable[[jax.Array], Any] | None = None, *, n_extra: int | None = None
+) -> Reference:
+    """The default: a score statistic that needs no likelihood.
+
+    Extra simulations give the mean μ, covariance Σ and Jacobian J of a vector of features φ. With
+    g = Σ^(−1/2)(φ − μ), K is the part of ‖g‖² in the span of Σ^(−1/2)J, and M is the rest. Then
+    Z = K + max(0, M − c), where c is a high quantile of M. K is Kleibergen's statistic.
+
+    Args:
+        features: `features(sample)`, giving a vector. It need not be differentiable. By default
+            the features are chosen to suit the simulator's rows.
+        n_extra: How many extra data sets to simulate at each θ. It is raised to at least 5 for each
+            feature, and to a whole number of batches. The default is 10 for each feature and at
+            least 200, or up to 1,000 for small data.
+
+    >>> mean_and_spread = simulated_score(lambda x: [x.mean(), jnp.log(x.std())])
+    """
+    if not (features is None or callable(features)):
+        raise TypeError(f"features must be a function of one data set; got {features!r}.")
+    if n_extra is not None and as_count(n_extra, "n_extra") > MAX_EXTRAS:
+        raise ValueError(f"n_extra may be at most {MAX_EXTRAS:,}; got {n_extra:,}.")
+    return SimulatedScore(None if features is None else OwnFeatures(features), n_extra)

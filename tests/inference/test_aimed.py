@@ -1,0 +1,87 @@
+"""`fit` with the default reference variable."""
+
+import pickle
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import oracles
+import pytest
+from examples import KEY, NORMAL, TRUTH, normal_data
+from scipy import stats
+
+import rankest_jax as rk
+
+DERIVED = {"top": lambda theta: theta["mu"] + 2 * theta["sigma"]}
+
+
+def fit(data, model=NORMAL, key=KEY):
+    return rk.fit(key, model, data, derived=DERIVED)
+
+
+def test_intervals_cover_and_are_near_the_textbook_ones():
+    truth, covered, ratios = {**TRUTH, "top": 2.0}, [], []
+    for key in jax.random.split(jax.random.key(1), 100):
+        data = NORMAL.simulate(key, TRUTH)
+        intervals = fit(data, key=key).intervals
+        covered.append([low <= truth[name] <= high for name, (low, high) in intervals.items()])
+        textbook = data.std(ddof=1) * np.array(
+            [
+                2 * stats.t.ppf(0.975, 49) / 50**0.5,
+                np.ptp(np.sqrt(49 / stats.chi2.ppf([0.025, 0.975], 49))),
+                np.ptp(stats.nct.ppf([0.025, 0.975], 49, 2 * 50**0.5)) / 50**0.5,
+            ]
+        )
+        ratios.append(np.ptp(list(intervals.values()), axis=1) / textbook)
+    for count in np.sum(covered, 0):
+        assert stats.binomtest(count, 100, 0.95, alternative="less").pvalue > oracles.FALSE_ALARM
+    assert (np.mean(ratios, 0) < 1.25).all()
+
+
+def test_a_model_that_does_not_fit_is_rejected_and_its_intervals_do_not_collapse():
+    result = fit(normal_data() / 3 + jnp.tile(jnp.array([-5, 5]), 25))
+    assert result.rejected and not result.ok and "does not fit" in result.message
+    assert result.high[0] - result.low[0] > 2 * 1.96 * 5 / np.sqrt(50)
+
+
+def test_a_bound_that_is_far_too_tight_is_named_and_gives_no_sliver():
+    result = fit(normal_data(), rk.models.normal(50, bounds={"sigma": (0.1, 0.5)}))
+    assert result.rejected and "sigma is at its upper bound" in result.message
+    assert "too tight" in result.message and np.isnan(list(result.intervals.values())).all()
+
+
+def test_the_table_in_a_terminal_a_notebook_and_a_frame():
+    result = fit(normal_data())
+    frame = result.to_frame()
+    assert list(frame.index) == ["mu", "sigma", "top"]
+    assert tuple(frame.loc["top"]) == (result.derived["top"], *result.intervals["top"])
+    assert result.derived["top"] == pytest.approx(float(DERIVED["top"](result.theta)), rel=1e-5)
+    for text in (str(result), result._repr_html_()):
+        assert f"{result.low[1]:.3f}" in text and "top" in text and "95% intervals" in text
+
+
+def test_two_modes_a_sum_an_unused_parameter_and_the_users_order(quick_compile):
+    def simulate(key, theta):
+        noise = jax.random.normal(key, (50,))
+        return theta["z"][0] ** 2 + jnp.exp(theta["a"] + theta["b"]) * noise
+
+    model = rk.Model(simulate, {"z": ([-5, 0], [5, 1]), "a": (-1, 1), "b": (-3, 3)})
+    data = model.simulate(KEY, {"z": np.array([2.0, 0.0]), "a": 0.0, "b": 0.0})
+    result = pickle.loads(pickle.dumps(jax.jit(lambda data: rk.fit(KEY, model, data))(data)))
+
+    assert result.ok and list(result.theta) == list(result.intervals) == ["z", "a", "b"]
+    assert -2.5 < result.low[0] < -2 and 2 < result.high[0] < 2.5
+    assert result.low[1:3].tolist() == [0, -1] and result.high[1:3].tolist() == [1, 1]
+    assert -1.5 < result.low[3] < -1 and 1 < result.high[3] < 1.5
+    assert "ends the interval of z[1], a." in result.message
+
+
+def test_counts_under_vmap_come_near_the_exact_binomial_interval(quick_compile):
+    model = rk.Model(lambda key, t: jax.random.bernoulli(key, t["p"], (50,)), {"p": (0, 1)})
+    data = jnp.stack([jnp.zeros(50), jnp.arange(50) < 10, jnp.full(50, jnp.nan)])
+    results = jax.vmap(lambda data: rk.fit(KEY, model, data, m=1000))(data)
+    assert results.ok.tolist() == [True, True, False] and np.isnan(results.low[2])
+    assert results.low[0] == 0
+    for i, count in enumerate([0, 10]):
+        exact = stats.binomtest(count, 50).proportion_ci()
+        np.testing.assert_allclose([results.low[i, 0], results.high[i, 0]], exact, atol=0.025)

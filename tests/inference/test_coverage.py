@@ -1,0 +1,51 @@
+import jax
+import numpy as np
+import oracles
+import pytest
+from examples import KEY, failing_on_large_means
+from scipy import stats
+
+import rankest_jax as rk
+
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
+MODEL = rk.Model(lambda key, t: t["mu"] + jax.random.normal(key, (16,)), {"mu": (-5, 5)})
+MEAN = rk.references.custom(lambda theta, x: (x.mean() - theta["mu"]) ** 2)
+
+
+def test_the_rate_is_the_level_and_is_the_same_in_pieces_and_under_jit(capsys):
+    model = rk.Model(failing_on_large_means, {"mu": (-5, 5)})
+
+    def study(key, progress):
+        options = {"repeats": 5001, "level": 0.8, "reference": MEAN, "progress": progress}
+        return rk.coverage(key, model, {"mu": 1.0}, **options)
+
+    eager = study(KEY, progress=True)
+    assert "5001/5001" in capsys.readouterr().err
+    covered = int((eager.ranks <= 160).sum())
+    assert stats.binomtest(covered, 5001, 0.8).pvalue > oracles.FALSE_ALARM
+    assert eager.rate == pytest.approx(covered / 5001, abs=1e-3)
+    assert eager.error == pytest.approx(np.sqrt(0.8 * 0.2 / 5001), rel=0.05)
+    assert "80% region" in str(eager)
+
+    np.testing.assert_array_equal(jax.jit(lambda: study(KEY, progress=True))().ranks, eager.ranks)
+    assert not capsys.readouterr().err
+    with pytest.raises(ValueError, match="intervals=True"):
+        eager.figures  # noqa: B018
+
+
+def test_the_figures_for_a_normal_mean_are_the_textbook_ones():
+    study = rk.coverage(KEY, MODEL, {"mu": 1.0}, repeats=300, intervals=True, reference=MEAN)
+    # `fit` rounds each end outward by 2% of the width.
+    expected = [stats.chi2.cdf((1.04 * 1.96) ** 2, 1), 1.04 * 2 * 1.96 / 4, 0, 1 / 4]
+    for figure, error, known in zip(study.figures, study.errors, expected, strict=True):
+        assert abs(figure["mu"] - known) < 3.3 * error["mu"]
+    assert study.errors.bias["mu"] == pytest.approx(0.25 / 300**0.5, rel=0.15)
+    assert study.errors.rmse["mu"] == pytest.approx(0.25 / 600**0.5, rel=0.3)
+    assert study.ok_rate == 1 and study.to_frame()["width"]["mu"] == study.figures.width["mu"]
+
+
+def test_a_theta_where_every_run_fails_is_refused():
+    model = rk.Model(lambda key, t: MODEL.simulate(key, t) + t["mu"] ** 0.5, MODEL.bounds)
+    with pytest.raises(ValueError, match="Every run"):
+        rk.coverage(KEY, model, {"mu": -1.0}, repeats=5, reference=MEAN)

@@ -1,0 +1,73 @@
+import jax
+import numpy as np
+import pytest
+from examples import KEY, NORMAL, TRUTH, normal_data
+from scipy import stats
+
+import rankest_jax as rk
+from rankest_jax.inference._problem import Problem, Request
+
+
+def moments(sample):
+    return [sample.mean(), (sample**2).mean(), (sample**3).mean()]
+
+
+def test_own_features_give_the_textbook_score_statistic_at_a_large_odd_m():
+    data, m = normal_data(), 32769
+    reference = rk.references.simulated_score(lambda x: moments(x)[:2], n_extra=100_000)
+    found = rk.reference_values(KEY, NORMAL, data, TRUTH, m=m, reference=reference, batch_size=m)
+    u = (np.float64([data, *rk.sample(KEY, NORMAL, TRUTH, m=m).alternatives]) + 4) / 3
+    expected = 50 * (u.mean(1) ** 2 + ((u**2).mean(1) - 1) ** 2 / 2)
+    np.testing.assert_allclose(np.sqrt(found), np.sqrt(expected), rtol=0.015, atol=0.02)
+
+
+def test_the_parts_match_float64_algebra_on_the_same_extras():
+    model, vector = rk.models.normal(1001), np.float32([0.5, 1])
+    data = model.simulate(KEY, {"mu": 0.5, "sigma": 1.0}) ** 2 / 2
+    request = Request.of(KEY, model, data, rk.references.simulated_score(moments), None, None)
+
+    @jax.jit
+    def run(request):
+        problem = Problem(request)
+        context = problem.context(vector)
+        runs = problem.pilot.summaries(lambda x: x, vector, len(context.extras))[0]
+        return problem.slots(vector).values[0], runs
+
+    found, runs = run(request)
+    extras = np.array([moments(run) for run in np.float64(runs)])
+    root = np.linalg.cholesky(np.cov(extras.T))
+    g = np.linalg.solve(root, moments(np.float64(data)) - extras.mean(0))
+    slopes = np.linalg.solve(root, [[1, 0], [1, 2], [3.75, 3]])
+    misfit = np.linalg.lstsq(slopes, g)[1][0]
+    assert misfit > 2 * stats.chi2.ppf(0.999, 1)
+    assert found == pytest.approx(g @ g - stats.chi2.ppf(0.999, 1), rel=0.03)
+
+
+def test_constant_and_repeated_features_cost_nothing(quick_compile):
+    def values(features):
+        reference = rk.references.simulated_score(features)
+        return np.asarray(
+            rk.reference_values(KEY, NORMAL, normal_data(), TRUTH, reference=reference)
+        )
+
+    padded = values(lambda x: [7.0, x.mean(), x.mean(), x.std()])
+    np.testing.assert_allclose(padded, values(lambda x: [x.mean(), x.std()]), rtol=0.02, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"features": 3}, "function"),
+        ({"n_extra": 0}, "at least 1"),
+        ({"n_extra": 10**7}, "at most"),
+    ],
+)
+def test_bad_options_are_refused(options, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        rk.references.simulated_score(**options)
+
+
+def test_too_many_features_are_refused():
+    reference = rk.references.simulated_score(lambda x: x[:, None] * x)
+    with pytest.raises(ValueError, match="2,500 features"):
+        rk.rank(KEY, NORMAL, normal_data(), TRUTH, reference=reference)
