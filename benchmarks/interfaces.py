@@ -19,12 +19,14 @@ def time_calls(rows):
         return rk.rank(KEY, model, data, TRUTH, m=M)
 
     compiled, mapped = jax.jit(rank), jax.jit(jax.vmap(rank))
+    slope = jax.jit(jax.grad(lambda data: rk.estimate(KEY, model, data, m=M).theta["mu"]))
     calls = {
         "`rank`": lambda: rank(data),
         "`jit(rank)`": lambda: compiled(data),
         f"`jit(vmap(rank))`, {BATCH} data sets": lambda: mapped(batch),
         "`region`, 400 points": lambda: rk.region(KEY, model, data, grid=grid, m=M),
         "`estimate`": lambda: rk.estimate(KEY, model, data, m=M),
+        "`jit(grad(estimate))`": lambda: slope(data),
         "`fit`": lambda: rk.fit(KEY, model, data, m=M),
     }
     for name, call in calls.items():

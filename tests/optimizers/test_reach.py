@@ -38,3 +38,13 @@ def test_it_reaches_as_far_as_a_fine_grid(tilt, feasible):
     inside = (depth(grid, tilt) >= 0) & (feasible(grid) if feasible else True)
     assert height - 0.5 == pytest.approx(grid[inside, 0].max() - 0.5, rel=0.03)
     assert score >= 0.98 * height
+
+
+def test_a_start_with_no_set_around_it_gives_no_height():
+    def read(point):
+        return Reading(
+            point, point[0], *jax.tree.map(jnp.array, (SLOPE, TRIANGLE, RADIUS, -1.0, 0.0))
+        )
+
+    start = jax.tree.map(lambda part: part.astype(float), read(jnp.asarray(CENTRE)))
+    assert Reach(read, None, WEIGHT).highest(start)[0] == -np.inf

@@ -78,7 +78,7 @@ class AimedTests:
             reach = Reach(lambda point: self.read(point, end), feasible, self._weight)
             height, score = reach.highest(start, wanted)
             # A search stops a little short, so the end is rounded outward.
-            height = jnp.where(wanted, height + TOLERANCE * (height - start.height), -jnp.inf)
+            height += TOLERANCE * (height - start.height)
             return (heights.at[end].max(height), jnp.fmax(pvalue, score)), None
 
         jobs = tuple(np.mgrid[-1 : len(roots.points), : 2 * self._count].reshape(2, -1))

@@ -11,9 +11,10 @@ from rankest_jax._arrays import is_traced
 from rankest_jax._autodiff import derivative_of, frozen, not_differentiable, without_closure
 from rankest_jax.inference import _checks
 from rankest_jax.inference._implicit import differentiable_root
+from rankest_jax.inference._linearisation import with_linearisation
 from rankest_jax.inference._problem import Problem, Request, Summaries
 from rankest_jax.inference._results import MESSAGES, Estimate, Status, Trace
-from rankest_jax.inference._roots import Roots, find_roots, with_linearisation
+from rankest_jax.inference._roots import Roots, find_roots
 from rankest_jax.inference._scan import promising, scan_box
 from rankest_jax.inference._smoothness import has_true_slope
 from rankest_jax.model import Model

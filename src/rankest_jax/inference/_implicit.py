@@ -12,7 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 from rankest_jax._autodiff import frozen, without_closure
 from rankest_jax._linalg import FLAT, times
 from rankest_jax.inference._problem import Problem
-from rankest_jax.optimizers._least_squares import boxed_step, gain
+from rankest_jax.optimizers._least_squares import boxed_step, gain, standard_errors
 
 # In squared standard errors. Under misfit a search can converge further off.
 _NEAR_ROOT = 2
@@ -35,7 +35,7 @@ def differentiable_root(problem: Problem, point: jax.Array, converged: jax.Array
         free = (step > -point) & (step < 1 - point)
         is_root = converged & (gain(residual, jacobian, step) < _NEAR_ROOT)
         known = is_root & model.allows(model.box.from_unit(point + 2 * step))
-        errors = jax.lax.rsqrt((jacobian**2).sum(0) + 16)
+        errors = standard_errors(jacobian)
         allowed = model.allows(model.box.from_unit(point))
         return times(residual, jacobian), (errors, free, known, smooth, allowed)
 

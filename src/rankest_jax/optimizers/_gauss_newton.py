@@ -10,7 +10,7 @@ import optax
 
 from rankest_jax._arrays import all_finite, as_key
 from rankest_jax._linalg import times
-from rankest_jax.optimizers._least_squares import allowed_step, gain
+from rankest_jax.optimizers._least_squares import allowed_step, gain, standard_errors
 from rankest_jax.optimizers._loop import Optimizer, State
 from rankest_jax.optimizers._objective import Linearisation, Objective
 
@@ -86,7 +86,7 @@ class GaussNewton(Optimizer):
             value=here.value,
             best_point=jnp.where(is_best, point, state.best_point),
             best_value=jnp.where(is_best, here.value, state.best_value),
-            scale=jax.lax.rsqrt((best.jacobian**2).sum(0) + 16),
+            scale=standard_errors(best.jacobian),
             trust=jnp.where(finished, 0, state.trust),
             stalled=stalled,
             iteration=state.iteration + 1,

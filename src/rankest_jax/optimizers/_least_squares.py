@@ -21,6 +21,11 @@ def gain(residual: jax.Array, jacobian: jax.Array, steps: jax.Array) -> jax.Arra
     return (moved * (2 * residual - moved)).sum(-1)
 
 
+def standard_errors(jacobian: jax.Array) -> jax.Array:
+    """Of each coordinate with the others held fixed, and at most a quarter of the cube."""
+    return jax.lax.rsqrt((jacobian**2).sum(0) + 16)
+
+
 def boxed_step(residual: jax.Array, jacobian: jax.Array, low: Any, high: Any) -> jax.Array:
     """The δ with the least ‖r − Jδ‖ between `low` ≤ 0 and `high` ≥ 0, by an active set."""
 

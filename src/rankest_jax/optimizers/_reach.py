@@ -69,6 +69,8 @@ class _Line(NamedTuple):
 class _Round(NamedTuple):
     edge: Reading
     height: jax.Array
+    met: Any
+    """Whether any point that was read lay in the set."""
     score: jax.Array
     sideways: jax.Array
     promise: jax.Array
@@ -88,14 +90,15 @@ class Reach:
     def highest(self, start: Reading, wanted: Any = True) -> tuple[jax.Array, jax.Array]:
         """The greatest height in the part of the set around `start`, and the greatest score.
 
-        Unless `wanted`, nothing is read. Under `vmap` a `cond` around the call would not save that.
+        The height is −∞ if the set is not found there. Unless `wanted`, nothing is read: under
+        `vmap`, a `cond` around the call would not save that work.
         """
 
         def advance(last: _Round) -> _Round:
             line = self._outward(last, last.height - start.height)
             height = last.edge.height + line.place
             tolerance = TOLERANCE * (jnp.fmax(height, last.height) - start.height)
-            improved = (height > last.height) & ((line.edge.point != last.edge.point).any())
+            improved = jnp.isfinite(line.edge.depth) & ((height > last.height) | (last.made == 0))
             edge = optax.tree.where(improved, line.edge, last.edge)
             failures = last.failures + (~improved | (height < last.height + tolerance))
             # Deep inside and yet stopped: a bound or the constraint ends the set.
@@ -110,7 +113,8 @@ class Reach:
             promise = jnp.where(line.going & jnp.isinf(line.outer), line.place, promise)
             return _Round(
                 edge,
-                jnp.where(improved | (last.made == 0), height, last.height),
+                jnp.where(improved, height, last.height),
+                last.met | improved,
                 jnp.fmax(line.score, score),
                 sideways,
                 promise,
@@ -120,9 +124,10 @@ class Reach:
             )
 
         promise = start.radius * start.aim[1]
-        first = _Round(start, start.height, start.score, 0 * start.point, promise, 0, wanted, 0)
+        still = 0 * start.point
+        first = _Round(start, start.height, False, start.score, still, promise, 0, wanted, 0)
         last = jax.lax.while_loop(lambda last: last.going, advance, first)
-        return last.height, last.score
+        return jnp.where(last.met, last.height, -jnp.inf), last.score
 
     def _move(self, base: Reading, wanted: jax.Array, radius: float) -> jax.Array:
         """The allowed step that comes closest to `wanted`, which is in standard errors."""
@@ -179,9 +184,8 @@ class Reach:
 
         zero = jnp.zeros_like(error)
         depth = jnp.where(from_inside, base.radius, jnp.nan)
-        line = _Line(
-            *step_to(last.promise), zero, depth, zero, zero + jnp.inf, base, last.score, True, 0
-        )
+        outer, no_edge = zero + jnp.inf, base._replace(depth=zero - jnp.inf)
+        line = _Line(*step_to(last.promise), zero, depth, zero, outer, no_edge, last.score, True, 0)
         return jax.lax.while_loop(
             lambda line: line.going & (line.readings < _READINGS_PER_LINE), advance, line
         )
@@ -202,9 +206,8 @@ class Reach:
             lengths = (moves**2).sum(1)
             chosen = (2 * lengths[0] < lengths[1]).astype(int)
             here = self.read(jnp.clip(edge.point + steps[chosen], 0, 1))
-            rise = (
-                jnp.maximum(here.depth - edge.depth, -edge.radius) + curvature * lengths[chosen] / 2
-            )
+            change = jnp.maximum(here.depth - edge.depth, -edge.radius)
+            rise = change + curvature * lengths[chosen] / 2
             return moves[chosen], jnp.nan_to_num(rise), here.score
 
         moves, rises, scores = jax.lax.map(measure, across)
