@@ -2,6 +2,9 @@
 
 For g-and-k the yardstick is 2 × 1.96 times the Cramér-Rao bound. The p-value is that of a one-sided
 binomial test of the lowest coverage.
+
+The searches for the slowest models stop once they pass the truth. That leaves the coverage as it
+is, and gives no widths.
 """
 
 import _harness as harness
@@ -12,6 +15,33 @@ from _tasks import TASKS, keys
 from scipy import stats
 
 import rankest_jax as rk
+from rankest_jax.inference._aimed import AimedTests
+from rankest_jax.inference._estimate import Search, find
+from rankest_jax.inference._problem import Problem, Request
+
+SLOWEST = ("alpha_stable", "ricker", "stochastic_volatility")
+
+
+@jax.jit
+def covers(request, truth):
+    problem, point = Problem(request), request.model.box.to_unit(truth)
+    found = find(problem, Search.of(request, None, None, None), all_modes=True)
+    ends = AimedTests(problem, found, lambda point: point, highest=190).ends(sought=point)
+    return ends.exist & (ends.low <= point) & (point <= ends.high)
+
+
+def coverage_cells(covered):
+    counts, repeats = np.sum(covered, 0), len(covered)
+    pvalue = stats.binomtest(counts.min(), repeats, 0.95, alternative="less").pvalue
+    return repeats, ", ".join(f"{share:.3f}" for share in counts / repeats), f"{pvalue:.2f}"
+
+
+def study_coverage(name, task, repeats):
+    model, covered = task.make(), []
+    for key in keys(repeats, seed=3):
+        request = Request.of(key, model, model.simulate(key, task.theta(model)), None, None, None)
+        covered.append(np.asarray(covers(request, np.float32(task.truth))))
+    harness.row(f"`{name}`", *coverage_cells(covered), "", "", "")
 
 
 def study(name, task, repeats):
@@ -26,20 +56,20 @@ def study(name, task, repeats):
         yardsticks = [2 * 1.96 * g_and_k_bound(truth, len(data))]
 
     low, high = np.array([(result.low, result.high) for result in results]).transpose(1, 0, 2)
-    covered, widths = ((low <= truth) & (truth <= high)).sum(0), np.nanmean(high - low, 0)
+    widths = np.nanmean(high - low, 0)
     harness.row(
         f"`{name}`",
-        ", ".join(f"{share:.3f}" for share in covered / repeats),
-        f"{stats.binomtest(covered.min(), repeats, 0.95, alternative='less').pvalue:.2f}",
+        *coverage_cells((low <= truth) & (truth <= high)),
         ", ".join(f"{width:#.3g}" for width in widths),
         ", ".join(f"{r:.2f}" for r in widths / np.mean(yardsticks, 0)) if yardsticks else "",
-        f"{sum(bool(result.rejected) for result in results)} of {repeats}",
+        sum(bool(result.rejected) for result in results),
     )
 
 
 if __name__ == "__main__":
-    tasks, repeats = harness.start_study(__doc__, TASKS, repeats=500)
-    harness.header("Model", "Coverage", "p-value", "Mean width", "Ratio", "Rejected")
+    larger = TASKS["normal"]._replace(make=lambda: rk.models.normal(500))
+    tasks, repeats = harness.start_study(__doc__, TASKS | {"normal_500": larger}, repeats=500)
+    harness.header("Model", "Repeats", "Coverage", "p-value", "Mean width", "Ratio", "Rejected")
     for name, task in tasks.items():
-        study(name, task, repeats)
+        (study_coverage if name in SLOWEST else study)(name, task, repeats)
         jax.clear_caches()

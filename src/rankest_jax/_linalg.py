@@ -44,3 +44,11 @@ def ridge_qr(jacobian: jax.Array) -> tuple[jax.Array, jax.Array]:
     ridge = jnp.sqrt(FLAT**2 + 1e-9 * (jacobian**2).sum(0))
     basis, triangle = jnp.linalg.qr(jnp.vstack([jacobian, jnp.diag(ridge)]))
     return basis[: len(jacobian)], triangle
+
+
+def direction(triangle: jax.Array, slope: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Where a function with this `slope` rises fastest, and how fast, once moves are multiplied by
+    `triangle`. With R from `ridge_qr` the rate is the function's standard error."""
+    rise = solve_triangular(triangle, slope, trans=1)
+    length = jnp.linalg.norm(rise)
+    return rise / jnp.where(length > 0, length, 1), length

@@ -64,6 +64,11 @@ def highest_accepted(level: float, m: int) -> int:
     return q
 
 
+def accepted_among(highest: int, valid: jax.Array) -> jax.Array:
+    """The highest place among the valid slots that `rank` stretches to at most `highest`."""
+    return jnp.ceil(highest * (valid.sum() / len(valid)) * (1 - 1e-6)).astype(int)
+
+
 def tau_linear(z: jax.Array, y: jax.Array) -> jax.Array:
     """z/y − 1, the default for the smoothed rank above the largest alternative y."""
     return z / y - 1

@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from examples import KEY, MMD, NORMAL, normal_data
+from scipy import stats
 
 import rankest_jax as rk
 
@@ -59,5 +60,42 @@ def test_under_vmap_a_bad_data_set_marks_itself_alone():
 
 
 def test_a_chosen_grid_holds_the_whole_region():
-    found = rk.region(KEY, NORMAL, normal_data(), m=40)
+    found = rk.region(KEY, NORMAL, normal_data(), m=40, reference=MMD)
     assert not found.cut and 0.2 < found.mask.mean() < 0.8
+
+
+def test_a_chosen_grid_follows_a_thin_region_in_two_parts(capsys):
+    def simulate(key, theta):
+        total, gap = theta["a"] + theta["b"], theta["a"] - theta["b"]
+        return jnp.array([total**2, gap]) + jnp.array([0.01, 0.1]) * jax.random.normal(key, (2,))
+
+    model = rk.Model(simulate, {"a": (-3, 3), "b": (-3, 3)})
+    found = rk.region(KEY, model, [4.0, 0.0], progress=True)
+    total = np.add.outer(*found.grid.values())
+    # Each part is an ellipse with these deviations of a + b and a − b.
+    area = np.pi * stats.chi2.ppf(0.95, 2) * (0.01 / 4) * 0.1 / 2
+    assert (found.mask & (total > 0)).sum() == pytest.approx(int(found.mask.sum()) / 2, rel=0.2)
+    assert found.volume == pytest.approx(2 * area, rel=0.2)
+    assert not found.cut and not found.coarse and "θ" in capsys.readouterr().err
+
+
+def test_the_projection_on_a_pair_is_the_ellipse_of_its_marginal():
+    mixing = np.float32([[1, 0, 0, 0], [0, 1, 0, 0], [2, 1, 1, 0], [1, -1, 3, 1]])
+    model = rk.Model(
+        lambda key, theta: mixing @ theta["x"] + jax.random.normal(key, (4,)),
+        {"x": (np.full(4, -50), np.full(4, 50))},
+    )
+    grid = {"x[0]": np.linspace(-4, 4, 13), "x[2]": np.linspace(-10, 10, 15)}
+    found = rk.region(KEY, model, np.zeros(4), grid=grid, project=("x[2]", "x[0]"))
+    points = np.stack(np.meshgrid(grid["x[2]"], grid["x[0]"], indexing="ij"), -1)
+    covariance = np.linalg.inv(mixing.T @ mixing)[np.ix_([2, 0], [2, 0])]
+    distances = (points @ np.linalg.inv(covariance) * points).sum(-1) / stats.chi2.ppf(0.95, 4)
+    assert list(found.grid) == ["x[2]", "x[0]"]
+    assert found.mask[distances < 0.8].all() and not found.mask[distances > 1.25].any()
+
+    with pytest.raises(ValueError, match="project="):
+        rk.region(KEY, model, np.zeros(4))
+    with pytest.raises(ValueError, match="must name some of"):
+        rk.region(KEY, model, np.zeros(4), project=("x[0]", "y"))
+    with pytest.raises(ValueError, match="needs a grid"):
+        jax.jit(lambda data: rk.region(KEY, model, data, project="x[0]"))(np.zeros(4))

@@ -1,5 +1,6 @@
 """Intervals from the simulated score, each by a test that is aimed at its own quantity."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -7,18 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from rankest_jax import ranks
 from rankest_jax._linalg import ridge_qr, times
+from rankest_jax.inference._ends import ROOM, Ends, Targets
 from rankest_jax.inference._estimate import Found
 from rankest_jax.inference._problem import Problem, Summaries
-from rankest_jax.inference._projection import ROOM, Ends, Targets
 from rankest_jax.optimizers._reach import TOLERANCE, Reach, Reading
-from rankest_jax.references._aiming import aimed, nuisance_weight
+from rankest_jax.references._aiming import NUISANCE_WEIGHT, aimed
 from rankest_jax.references._simulated_score import Context
 
 # The data's M counts against it only above so many times its value at the estimate.
 _MISFIT_ALLOWANCE = 2
-# Values of Z this close come from equal data sets, as happens with counts. The data wins such ties.
-_TIED = 1e-4
+# Whitened features this close come from equal data sets, as happens with counts. The data wins
+# such ties.
+_TIED = 0.03
 _DEPTH_OF_A_TIE = 0.25
 # Ties and failed runs can make the threshold 0 or infinite, but the search needs a scale.
 _RADII = (0.5, 10)
@@ -39,14 +42,16 @@ class AimedTests:
         self._highest, self._joint = highest, joint
         centre, context = found.state.best_point, found.context
         self._count = len(targets(centre))
-        self._weight = 1 if joint else nuisance_weight(problem.data.size, len(centre))
+        self._weight = 1 if joint else NUISANCE_WEIGHT
 
         # These two lower the observed Z alone. That only adds to the region, so coverage is kept.
         self._misfit = context.split(context.whiten(found.summaries.values[0])).misfit
-        self._first = first = jax.lax.map(
+        lower = jax.lax.map(
             lambda end: self._judge(centre, end, context, found.summaries, 0),
-            jnp.arange(2 * self._count),
+            jnp.arange(self._count),
         )
+        upper = lower._replace(height=-lower.height, slope=-lower.slope)
+        self._first = first = jax.tree.map(lambda *both: jnp.concatenate(both), lower, upper)
         comfortable = (1 - ROOM) * first.radius
         self._lowerings = jnp.maximum((first.radius - first.depth) ** 2 - comfortable**2, 0)
 
@@ -56,7 +61,11 @@ class AimedTests:
         summaries = self._problem.summaries(vector, context)
         return self._judge(point, end, context, summaries, self._lowerings[end])
 
-    def ends(self) -> Ends:
+    def ends(self, sought: jax.Array | None = None) -> Ends:
+        """Given `sought` values, each search stops once it shows that its interval holds them."""
+        enough = (
+            jnp.full(2 * self._count, jnp.inf) if sought is None else jnp.append(-sought, sought)
+        )
         first, found, roots = self._first, self._found, self._found.roots
         assert roots is not None
         # Far outside its own region, an estimate is pressed against a bound and has only a sliver.
@@ -76,7 +85,7 @@ class AimedTests:
 
             start, feasible = optax.tree.where(mode < 0, own, other), self._problem.feasible
             reach = Reach(lambda point: self.read(point, end), feasible, self._weight)
-            height, score = reach.highest(start, wanted)
+            height, score = reach.highest(start, wanted & (heights[end] < enough[end]), enough[end])
             # A search stops a little short, so the end is rounded outward.
             height += TOLERANCE * (height - start.height)
             return (heights.at[end].max(height), jnp.fmax(pvalue, score)), None
@@ -86,31 +95,38 @@ class AimedTests:
         widened = (self._lowerings > 0).any() | (self._misfit > found.context.ceiling)
         return Ends(-heights[: self._count], heights[self._count :], exist, widened, pvalue)
 
+    def _target(self, end: Any) -> Callable[[jax.Array], jax.Array]:
+        return lambda point: self._targets(point)[end % self._count]
+
     def _unjudged(self, point: jax.Array, end: Any, jacobian: jax.Array) -> Reading:
-        sign, index, zero = jnp.where(end < self._count, -1, 1), end % self._count, jnp.zeros(())
-        height, slope = self._targets(point)[index], jax.jacfwd(self._targets)(point)[index]
+        sign, zero = jnp.where(end < self._count, -1, 1), jnp.zeros(())
+        height, slope = self._target(end)(point), jax.jacfwd(self._target(end))(point)
         return Reading(point, sign * height, sign * slope, ridge_qr(jacobian)[1], zero, zero, zero)
 
     def _judge(
         self, point: jax.Array, end: Any, context: Context, summaries: Summaries, lowering: Any
     ) -> Reading:
         m, reading = self._problem.m, self._unjudged(point, end, context.jacobian)
-        parts = context.split(context.whiten(summaries.values))
+        whitened = context.whiten(summaries.values)
+        parts = context.split(whitened)
         allowance = jnp.zeros(m).at[0].set(_MISFIT_ALLOWANCE * self._misfit)
         if self._joint:
             values = (parts.score**2).sum(1)
         else:
-            values = aimed(context, parts.score, reading.aim[0], self._weight)
+            values = aimed(context, self._problem.pilot, point, self._target(end), whitened)
         values, valid = summaries.slots(values + context.excess(parts.misfit, allowance))
 
-        accepted = jnp.ceil(self._highest * (valid.sum() / m) * (1 - 1e-6)).astype(int)
-        threshold = jnp.sort(jnp.where(valid, values, jnp.inf).at[0].set(jnp.inf))[accepted - 1]
+        accepted = ranks.accepted_among(self._highest, valid)
+        others = jnp.where(valid, values, jnp.inf).at[0].set(jnp.inf)
+        decisive = others.argsort()[accepted - 1]
+        threshold = others[decisive]
         depth = jnp.sqrt(threshold) - jnp.sqrt(jnp.maximum(values[0] - lowering, 0))
         radius = jnp.clip(jnp.sqrt(threshold), *_RADII)
-        is_tied = jnp.isnan(depth) | (jnp.abs(depth) < _TIED * radius)
-        depth = jnp.where(is_tied, _DEPTH_OF_A_TIE, jnp.minimum(depth, radius))
+        gap = jnp.linalg.norm(whitened[decisive] - whitened[0])
+        is_tied = jnp.isnan(depth) | ((gap < _TIED) & jnp.isfinite(threshold))
+        depth = jnp.minimum(jnp.where(is_tied, jnp.fmax(depth, _DEPTH_OF_A_TIE), depth), radius)
         return reading._replace(
             radius=radius,
             depth=jnp.where(valid.sum() > 1, depth, -jnp.inf),
-            score=self._problem.pvalue(summaries.slots(parts.distance)),
+            score=self._problem.fit_pvalue(context, summaries),
         )

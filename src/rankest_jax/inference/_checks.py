@@ -1,6 +1,7 @@
 """Refusing bad input before anything is compiled. Traced values are marked later instead."""
 
 import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -10,10 +11,14 @@ import numpy as np
 from rankest_jax import references
 from rankest_jax._arrays import as_count, as_floats, is_traced
 from rankest_jax.model import Model
+from rankest_jax.parameters import Theta
 from rankest_jax.references import Reference
 
-DEFAULT_M = 200
+Derived = tuple[tuple[str, Callable[[Theta], Any]], ...]
+
 MAX_M = 10**6
+# A larger m gives a steadier threshold, so data of few numbers gets about so many in all.
+_FEWEST_M, _MOST_M, _CHEAP_VALUES = 200, 1000, 10_000
 
 
 def check_model(model: Any) -> Model:
@@ -22,9 +27,11 @@ def check_model(model: Any) -> Model:
     return model
 
 
-def check_m(m: Any) -> int:
-    m = DEFAULT_M if m is None else as_count(m, "m", least=2)
-    if m > MAX_M:
+def check_m(m: Any, size: int) -> int:
+    """`m`, or the default for data of `size` numbers."""
+    if m is None:
+        return min(max(_CHEAP_VALUES // size // 100 * 100, _FEWEST_M), _MOST_M)
+    if (m := as_count(m, "m", least=2)) > MAX_M:
         raise ValueError(f"m may be at most {MAX_M:,}; got {m:,}.")
     return m
 
@@ -44,6 +51,11 @@ def check_tau(tau: Any) -> Any:
     if not (tau is None or callable(tau)):
         raise TypeError(f"tau must be a function of (z, y), such as ranks.tau_linear; got {tau!r}.")
     return tau
+
+
+def check_progress(progress: Any) -> None:
+    if not (progress is None or isinstance(progress, bool)):
+        raise TypeError(f"progress must be True, False or None; got {progress!r}.")
 
 
 def check_data(data: Any) -> Any:
@@ -74,6 +86,25 @@ def check_theta(model: Model, theta: Any, what: str = "theta") -> Any:
     if not is_traced(allowed) and not allowed:
         raise ValueError(f"{what} = {theta} does not meet the model's constraint.")
     return vector
+
+
+def check_derived(model: Model, derived: Any) -> Derived:
+    if derived is None:
+        return ()
+    if not (isinstance(derived, Mapping) and all(map(callable, derived.values()))):
+        raise TypeError(
+            f"derived must be a dict from names to functions of theta; got {derived!r}."
+        )
+    layout = model.box.layout
+    for name, function in derived.items():
+        if name in layout.names:
+            raise ValueError(f"derived has {name!r}, which names a parameter. Choose another name.")
+        shape = jax.eval_shape(
+            lambda theta, f=function: jnp.asarray(f(theta)), layout.unflatten(model.box.low)
+        ).shape
+        if shape:
+            raise ValueError(f"derived[{name!r}] must give one number; got shape {shape}.")
+    return tuple(derived.items())
 
 
 def like_simulations(model: Model, data: jax.Array) -> jax.Array:

@@ -15,7 +15,7 @@ from rankest_jax.inference import _checks
 from rankest_jax.inference._estimate import Search
 from rankest_jax.inference._fit import run_fit
 from rankest_jax.inference._problem import Problem, Request
-from rankest_jax.inference._progress import in_pieces
+from rankest_jax.inference._progress import in_pieces, piece_size
 from rankest_jax.inference._tables import Tabular, is_single
 from rankest_jax.model import Model
 from rankest_jax.parameters import Layout, Theta
@@ -125,7 +125,8 @@ def coverage(
     search = Search.of(request, None, None, None) if intervals else None
 
     work = functools.partial(_repeat, request, search, vector, highest)
-    found, fits = in_pieces(work, repeats, request, _RANKS_PER_FIT if intervals else 1, progress)
+    limit = piece_size(request, _RANKS_PER_FIT if intervals else 1)
+    found, fits = in_pieces(work, repeats, limit, progress)
     if not is_traced(found) and not found.any():
         raise ValueError(f"Every run of the simulator failed at theta = {theta}. Choose another.")
     return _summarise(request, vector, highest, found, fits)

@@ -13,6 +13,7 @@ from rankest_jax.inference import _checks
 from rankest_jax.inference._implicit import differentiable_root
 from rankest_jax.inference._linearisation import with_linearisation
 from rankest_jax.inference._problem import Problem, Request, Summaries
+from rankest_jax.inference._progress import with_counter
 from rankest_jax.inference._results import MESSAGES, Estimate, Status, Trace
 from rankest_jax.inference._roots import Roots, find_roots
 from rankest_jax.inference._scan import promising, scan_box
@@ -44,6 +45,7 @@ def estimate(
     m: int | None = None,
     reference: Reference | None = None,
     batch_size: int | None = None,
+    progress: bool | None = None,
 ) -> Estimate:
     """The θ that minimises the smoothed rank of the data, with the key held fixed.
 
@@ -55,6 +57,8 @@ def estimate(
         optimizer: One from `optimizers`. The default is Gauss-Newton for the simulated score. For
             other references it is Kiefer-Wolfowitz for one parameter and SPSA for more.
         tau: As in `ranks.smoothed_rank`.
+        progress: Whether to show a bar, which counts the values of θ that were tried. By default it
+            shows on long work, and never under `jit`.
         key, model, data, m, reference, batch_size: As in `rank`.
 
     >>> from rankest_jax import models
@@ -64,7 +68,8 @@ def estimate(
     True True
     """
     request = Request.of(key, model, data, reference, m, batch_size)
-    return refusing_false_gradient(_estimate(request, Search.of(request, init, optimizer, tau)))
+    search = Search.of(request, init, optimizer, tau)
+    return refusing_false_gradient(with_counter(_estimate, request, search, progress=progress))
 
 
 def objective(
@@ -82,10 +87,10 @@ def objective(
     Its points lie in the unit cube: `model.to_unit` and `model.from_unit` convert.
     """
     request = Request.of(key, model, data, reference, m, batch_size)
-    return _objective(Problem(request), _checks.check_tau(tau))
+    return problem_objective(Problem(request), _checks.check_tau(tau))
 
 
-def _objective(problem: Problem, tau: ranks.Tau | None) -> Objective:
+def problem_objective(problem: Problem, tau: ranks.Tau | None) -> Objective:
     smoothed = problem.objective(tau)
     is_score = isinstance(problem.reference, SimulatedScore)
     return with_linearisation(problem, smoothed) if is_score else smoothed
@@ -137,7 +142,7 @@ class Found(NamedTuple):
 
 
 def find(problem: Problem, search: Search, all_modes: bool = False) -> Found:
-    box, smoothed = problem.model.box, _objective(problem, search.tau)
+    box, smoothed = problem.model.box, problem_objective(problem, search.tau)
     key, by_roots = problem.streams.optimizer, isinstance(search.optimizer, GaussNewton)
     all_modes &= isinstance(problem.reference, SimulatedScore)
     scanned, sound = Path(jnp.zeros((0, box.size)), jnp.zeros(0)), problem.data_is_finite
@@ -159,10 +164,8 @@ def find(problem: Problem, search: Search, all_modes: bool = False) -> Found:
     vector = box.from_unit(state.best_point)
     context = state.memory.best.context.context if by_roots else problem.context(vector)
     summaries = problem.summaries(vector, context)
-    slots = judged = problem.combine(context, summaries)
-    if isinstance(problem.reference, SimulatedScore):
-        judged = summaries.slots((context.whiten(summaries.values) ** 2).sum(1))
-    pvalue, found = problem.pvalue(judged), sound & jnp.isfinite(state.best_value)
+    slots = problem.combine(context, summaries)
+    pvalue, found = problem.fit_pvalue(context, summaries), sound & jnp.isfinite(state.best_value)
     rejected = found & rejects(pvalue, problem.m)
     trusted = not isinstance(search.optimizer, Gradient) or has_true_slope(
         problem, state.best_point, state.scale

@@ -11,17 +11,17 @@ import jax.numpy as jnp
 from rankest_jax import ranks
 from rankest_jax._autodiff import not_differentiable
 from rankest_jax.inference._aimed import AimedTests
-from rankest_jax.inference._estimate import Search, find, refusing_false_gradient, rejects
+from rankest_jax.inference._checks import Derived, check_derived
+from rankest_jax.inference._ends import Ends, Targets
+from rankest_jax.inference._estimate import Found, Search, find, refusing_false_gradient, rejects
 from rankest_jax.inference._problem import Problem, Request
+from rankest_jax.inference._progress import with_counter
 from rankest_jax.inference._projection import projected_ends
 from rankest_jax.inference._results import Fit, Status
 from rankest_jax.model import Model
 from rankest_jax.optimizers import Optimizer
 from rankest_jax.parameters import Theta
 from rankest_jax.references import Reference
-from rankest_jax.references._simulated_score import SimulatedScore
-
-Derived = tuple[tuple[str, Callable[[Theta], Any]], ...]
 
 
 def fit(
@@ -37,6 +37,7 @@ def fit(
     m: int | None = None,
     reference: Reference | None = None,
     batch_size: int | None = None,
+    progress: bool | None = None,
 ) -> Fit:
     """An estimate, an interval for each parameter, and a verdict on the model.
 
@@ -48,38 +49,26 @@ def fit(
         level: The confidence level. It is rounded up to a multiple of 1/m.
         derived: Name → a smooth function of θ, written in JAX, that gives one number. Each gets
             an estimate and an interval too.
-        key, model, data, init, optimizer, tau, m, reference, batch_size: As in `estimate`.
+        key, model, data, init, optimizer, tau, m, reference, batch_size, progress: As in
+            `estimate`.
     """
     request = Request.of(key, model, data, reference, m, batch_size)
     highest = ranks.highest_accepted(level, request.m)
-    search = Search.of(request, init, optimizer, tau)
-    return refusing_false_gradient(run_fit(request, search, highest, check_derived(model, derived)))
+    inputs = Search.of(request, init, optimizer, tau), highest, check_derived(model, derived)
+    return refusing_false_gradient(with_counter(run_fit, request, *inputs, progress=progress))
 
 
-def check_derived(model: Model, derived: Any) -> Derived:
-    if derived is None:
-        return ()
-    if not (isinstance(derived, Mapping) and all(map(callable, derived.values()))):
-        raise TypeError(
-            f"derived must be a dict from names to functions of theta; got {derived!r}."
-        )
-    layout = model.box.layout
-    for name, function in derived.items():
-        if name in layout.names:
-            raise ValueError(f"derived has {name!r}, which names a parameter. Choose another name.")
-        shape = jax.eval_shape(
-            lambda theta, f=function: jnp.asarray(f(theta)), layout.unflatten(model.box.low)
-        ).shape
-        if shape:
-            raise ValueError(f"derived[{name!r}] must give one number; got shape {shape}.")
-    return tuple(derived.items())
+def search_ends(
+    problem: Problem, found: Found, targets: Targets, highest: int, joint: bool = False
+) -> Ends:
+    """With `joint`, the ends are those of the joint region for every reference."""
+    if found.roots is None:
+        return projected_ends(problem, found, targets, highest)
+    return AimedTests(problem, found, targets, highest, joint).ends()
 
 
-@functools.partial(jax.jit, static_argnames=("highest", "derived", "joint"))
-def run_fit(
-    request: Request, search: Search, highest: int, derived: Derived = (), joint: bool = False
-) -> Fit:
-    """With `joint`, the intervals are projections of the joint region for every reference."""
+@functools.partial(jax.jit, static_argnames=("highest", "derived"))
+def run_fit(request: Request, search: Search, highest: int, derived: Derived = ()) -> Fit:
     request, search = not_differentiable((request, search))
     problem, box = Problem(request), request.model.box
     found = find(problem, search, all_modes=True)
@@ -88,11 +77,7 @@ def run_fit(
         theta = problem.model.from_unit(point)
         return jnp.hstack([point, *(function(theta) for _, function in derived)])
 
-    if isinstance(problem.reference, SimulatedScore):
-        ends = AimedTests(problem, found, targets, highest, joint).ends()
-    else:
-        ends = projected_ends(problem, found, targets, highest)
-
+    ends = search_ends(problem, found, targets, highest)
     estimate, blank = found.estimate, jnp.where(ends.exist, 0, jnp.nan)
     pvalue = jnp.maximum(estimate.fit_pvalue, ends.pvalue)
     rejected = estimate.rejected & rejects(pvalue, request.m)

@@ -29,6 +29,9 @@ class Request:
     reference: Reference
     m: int = dataclasses.field(metadata={"static": True})
     batch_size: int | None = dataclasses.field(metadata={"static": True})
+    on_each_theta: Callable[[Any], None] | None = dataclasses.field(
+        default=None, metadata={"static": True}
+    )
 
     @classmethod
     def of(cls, key: Any, model: Any, data: Any, reference: Any, m: Any, batch: Any) -> "Request":
@@ -39,7 +42,7 @@ class Request:
             model if reference.uses_structure else model.unprobed(),
             data,
             reference,
-            _checks.check_m(m),
+            _checks.check_m(m, data.size),
             None if batch is None else as_count(batch, "batch_size"),
         )
 
@@ -75,6 +78,7 @@ class Problem:
         data = _checks.like_simulations(self.model, request.data)
         self.data_is_finite = all_finite(data)
         self.data = jnp.where(self.data_is_finite, data, 0)
+        self._on_each_theta = request.on_each_theta
         self.streams = Streams.of(request.key)
         self.slot_keys = self.streams.slot_keys(self.m)
         # Rounding can depend on a data set's place in a batch. The observed one takes a random
@@ -107,6 +111,9 @@ class Problem:
     def pvalue(self, slots: Slots) -> jax.Array:
         return ranks.pvalue(self.streams.ties, slots.values, valid=slots.valid)
 
+    def fit_pvalue(self, context: Any, summaries: Summaries) -> jax.Array:
+        return self.pvalue(summaries.slots(self.reference.unlikeness(context, summaries.values)))
+
     def _smoothed_rank(self, vector: jax.Array, tau: ranks.Tau | None) -> jax.Array:
         theta, allowed = self.model.safe_theta(vector)
         context = self.context(vector)
@@ -138,6 +145,8 @@ class Problem:
         )
 
     def _context(self, vector: jax.Array) -> Any:
+        if self._on_each_theta:
+            jax.debug.callback(self._on_each_theta, vector)
         return self.reference.prepare(self.model.safe_theta(vector)[0], self.pilot)
 
     def summaries(self, vector: jax.Array, context: Any) -> Summaries:

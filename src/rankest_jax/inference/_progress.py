@@ -1,6 +1,7 @@
 """Long work in short compiled pieces, so that it can show its progress and be interrupted."""
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -10,32 +11,81 @@ from tqdm.auto import tqdm
 
 from rankest_jax import _blocking
 from rankest_jax._arrays import is_traced
+from rankest_jax.inference._checks import check_progress
 from rankest_jax.inference._problem import Request
 
 # A piece simulates about so many of the device's largest batches.
 _BATCHES_PER_PIECE = 8
+# A data set of fewer numbers takes as long as one of so many.
+_LEAST_SIZE = 50
 _QUIET_SECONDS = 2
+# The numbers in all slots together, from which a search takes seconds.
+_LONG_SEARCH_VALUES = 400_000
+
+# Compiled code is shared between calls, so it finds the current bar here.
+_counters: list[tqdm] = []
 
 
-def in_pieces(
-    work: Callable[[Any], Any], count: int, request: Request, ranks: int, progress: bool | None
-) -> Any:
-    """`work` on the indices below `count`, each of which costs about so many `ranks`."""
-    if not (progress is None or isinstance(progress, bool)):
-        raise TypeError(f"progress must be True, False or None; got {progress!r}.")
+def bar(progress: bool | None, **options: Any) -> tqdm:
+    check_progress(progress)
+    return tqdm(disable=progress is False, delay=0 if progress else _QUIET_SECONDS, **options)
+
+
+def piece_size(request: Request, ranks: int) -> int:
+    """How many jobs make a piece, if each costs about so many `ranks`."""
     values = _BATCHES_PER_PIECE * _blocking.for_device().simulated_values
-    limit = values // (ranks * request.m * request.data.size)
-    pieces, size = _blocking.even_split(count, limit)
-    first, *others = np.minimum(np.arange(pieces * size, dtype="int32"), count - 1).reshape(
-        -1, size
-    )
+    return max(values // (ranks * request.m * max(request.data.size, _LEAST_SIZE)), 1)
 
-    done = [work(first)]
-    if is_traced(done):
-        return _blocking.map_batches(work, jnp.arange(count, dtype="int32"), limit)
-    delay = 0 if progress else _QUIET_SECONDS
-    with tqdm(total=count, initial=size, disable=progress is False, delay=delay) as bar:
-        for indices in others:
-            done.append(jax.device_get(work(indices)))
-            bar.update(indices[-1] + 1 - indices[0])
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *done)
+
+def in_pieces(work: Callable[[Any], Any], count: int, limit: int, progress: bool | None) -> Any:
+    """`work` on the indices below `count`, at most `limit` at a time."""
+    indices, size = np.arange(count, dtype="int32"), _blocking.even_split(count, limit)[1]
+    first = work(indices[:size])
+    if is_traced(first):
+        return _blocking.map_batches(work, jnp.asarray(indices), limit)
+    with bar(progress, total=count, initial=size) as shown:
+        return _join([first, *_pieces(work, indices[size:], size, shown)], count)
+
+
+def on_indices(work: Callable[[Any], Any], indices: np.ndarray, size: int, shown: tqdm) -> Any:
+    """Eager `work` on any number of indices, in calls of one `size` that compile once."""
+    return _join(list(_pieces(work, indices.astype("int32"), size, shown)), len(indices))
+
+
+def _pieces(work: Callable[[Any], Any], indices: np.ndarray, size: int, shown: tqdm) -> Iterator:
+    for start in range(0, len(indices), size):
+        piece = indices[start : start + size]
+        yield jax.device_get(work(np.resize(piece, size)))
+        shown.update(len(piece))
+
+
+def _join(pieces: list[Any], count: int) -> Any:
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *pieces)
+
+
+def with_counter(search: Callable[..., Any], request: Request, *inputs: Any, progress: Any) -> Any:
+    """A compiled `search`, with a bar that counts the values of θ that it tries.
+
+    Counting takes a call back into Python, so by default quick searches do without it.
+    """
+    check_progress(progress)
+    is_long = request.m * request.data.size >= _LONG_SEARCH_VALUES
+    if not (is_long if progress is None else progress) or _under_a_trace(request, inputs):
+        return search(request, *inputs)
+    with bar(progress, unit=" θ") as shown:
+        _counters.append(shown)
+        try:
+            counted = dataclasses.replace(request, on_each_theta=_count)
+            return jax.block_until_ready(search(counted, *inputs))
+        finally:
+            _counters.pop()
+
+
+def _under_a_trace(*inputs: Any) -> bool:
+    # Under `jit` even a sum of constants is traced, although all the inputs may be concrete.
+    return is_traced((inputs, jnp.add(0, 0)))
+
+
+def _count(_: Any) -> None:
+    for shown in _counters[-1:]:
+        shown.update()

@@ -1,33 +1,17 @@
 """Intervals as projections of the joint region, for a reference variable with no score."""
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 
 from rankest_jax import ranks
 from rankest_jax._blocking import map_each
+from rankest_jax.inference._ends import ROOM, Ends, Targets
 from rankest_jax.inference._estimate import Found
 from rankest_jax.inference._problem import Problem, Slots
 from rankest_jax.optimizers._extremes import extremes
 
-Targets = Callable[[jax.Array], jax.Array]
-"""From a point of the unit cube to the quantities that need intervals: its coordinates first."""
-
-ROOM = 0.15
-"""The estimate is left at least this share of the region's depth as room to move in."""
 # A search stops short of an edge, so each end moves out by this share of the width.
 _ROUNDING_OUT = 0.02
-
-
-class Ends(NamedTuple):
-    low: jax.Array
-    high: jax.Array
-    exist: jax.Array
-    widened: jax.Array
-    pvalue: jax.Array
-    """The largest p-value of the fit that was met on the way."""
 
 
 def projected_ends(problem: Problem, found: Found, targets: Targets, highest: int) -> Ends:

@@ -37,7 +37,8 @@ def rank(
         model: The simulator and its bounds.
         data: One data set, shaped like the simulator's output.
         theta: A dict by name.
-        m: The number of data sets that are ranked, the observed one included. The default is 200.
+        m: The number of data sets that are ranked, the observed one included. The default is 200,
+            and rises to 1,000 for data of very few numbers.
         reference: What they are ranked by. The default is `references.simulated_score()`.
         batch_size: How many slots are simulated at one time. It changes speed and memory, and
             results only by rounding.
@@ -119,7 +120,7 @@ class Samples(NamedTuple):
 def sample(key: jax.Array, model: Model, theta: Theta, *, m: int | None = None) -> Samples:
     """The data sets that the other verbs simulate from `key`. One that never succeeded is NaN."""
     key, vector = as_key(key), _checks.check_theta(_checks.check_model(model), theta)
-    return _sample(key, model.unprobed(), vector, _checks.check_m(m))
+    return _sample(key, model.unprobed(), vector, _checks.check_m(m, model.output_type().size))
 
 
 class _AtTheta(NamedTuple):

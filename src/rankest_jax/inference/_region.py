@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -11,22 +11,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from rankest_jax import ranks
-from rankest_jax._arrays import all_finite, as_floats, is_traced
+from rankest_jax._arrays import all_finite
 from rankest_jax._blocking import map_each
-from rankest_jax.inference import _checks
+from rankest_jax.inference import _grid
 from rankest_jax.inference._estimate import Search
-from rankest_jax.inference._fit import run_fit
 from rankest_jax.inference._problem import Problem, Request
-from rankest_jax.inference._progress import in_pieces
+from rankest_jax.inference._profile import least_rank
+from rankest_jax.inference._progress import bar, in_pieces, on_indices, piece_size
 from rankest_jax.inference._tables import is_single, members
 from rankest_jax.model import Model
-from rankest_jax.parameters import Box, check_names
 from rankest_jax.references import Reference
 
-MAX_GRID_POINTS = 10**7
-# The length of each axis of a grid that is chosen for the user, by the number of parameters.
-_AXIS_LENGTHS = {1: 201, 2: 51, 3: 21}
-_GRID_MARGIN = 0.1
+_RANKS_PER_PROJECTED_POINT = 20
+# The edge of a thin region gains only a few points at each step.
+_FLOOD_PIECE = 6
 
 
 @jax.tree_util.register_dataclass
@@ -43,6 +41,8 @@ class Region:
     """The total size of the accepted points' cells, which end halfway to their neighbours."""
     cut: jax.Array
     """Whether the region touches an end of the grid that is not a bound."""
+    coarse: jax.Array
+    """Whether even the finest grid that is chosen for the user is coarser than the region."""
     labels: tuple[str, ...] = dataclasses.field(metadata={"static": True})
     level: float = dataclasses.field(metadata={"static": True})
     """The level attained, ⌈level · m⌉/m."""
@@ -67,7 +67,9 @@ class Region:
         return (
             f"The {100 * self.level:.4g}% region holds {self.mask.sum()} of {self.mask.size} grid "
             f"points, and its volume is {self.volume:.4g}."
-        ) + " It is cut by the grid, so widen the grid." * bool(self.cut)
+            + " It is cut by the grid, so widen the grid." * bool(self.cut)
+            + " It is thinner than a grid step, so parts may be missing." * bool(self.coarse)
+        )
 
     def __repr__(self) -> str:
         return self.message if is_single(self.volume) else f"Region(volume={self.volume!r})"
@@ -79,6 +81,7 @@ def region(
     data: Any,
     *,
     grid: Mapping[str, Any] | None = None,
+    project: Sequence[str] | None = None,
     level: float = 0.95,
     m: int | None = None,
     reference: Reference | None = None,
@@ -89,7 +92,9 @@ def region(
 
     Args:
         grid: Name → increasing values, with an entry of an array named like `beta[2]`. With up to
-            three parameters it may be left out, and is then laid around all its modes.
+            three parameters it may be left out, and is then laid around all the region's modes.
+        project: Names, such as a pair, on which to project the region. The grid is then of those
+            alone, and each rank is the least that a search over the other parameters finds.
         level: The confidence level. It is rounded up to a multiple of 1/m.
         progress: Whether to show a bar. By default it shows on long work, and never under `jit`.
         key, model, data, m, reference, batch_size: As in `rank`.
@@ -102,64 +107,57 @@ def region(
     """
     request = Request.of(key, model, data, reference, m, batch_size)
     highest = ranks.highest_accepted(level, request.m)
-    axes = _choose_axes(request, highest) if grid is None else _check_grid(grid, model.box)
-    work, count = functools.partial(_ranks, request, axes), math.prod(map(len, axes))
-    return _region(request, axes, highest, in_pieces(work, count, request, 1, progress))
+    entries = _check_projection(project, model.box.layout.labels)
+    labels = tuple(model.box.layout.labels[j] for j in entries)
+    is_projected = len(entries) < model.box.size
+    chosen = None if grid is None else _grid.checked_grid(grid, labels)
+    if chosen is None or is_projected:
+        _grid.check_can_survey(request, len(entries) if chosen is None else 1)
+        search = Search.of(request, None, None, None)
+        survey = jax.device_get(_grid.survey(request, search, highest))
+    chosen = chosen or _grid.chosen_grid(model.box, survey, entries)
+
+    profile = (search, survey.parts()) if is_projected else None
+    work = functools.partial(_ranks, request, chosen.axes, entries, profile)
+    if chosen.seeds is None:
+        limit = piece_size(request, _RANKS_PER_PROJECTED_POINT if is_projected else 1)
+        found = in_pieces(work, math.prod(map(len, chosen.axes)), limit, progress)
+    else:
+        with bar(progress, unit=" θ") as shown:
+            rank = functools.partial(on_indices, work, size=_FLOOD_PIECE, shown=shown)
+            found = _grid.flood(rank, chosen, request.m)
+    return _region(request, chosen.axes, entries, highest, found, chosen.coarse)
 
 
-def _check_grid(grid: Any, box: Box) -> tuple[Any, ...]:
-    if not isinstance(grid, Mapping):
-        raise TypeError(f"grid must be a dict from each name to its values; got {type(grid)}.")
-    check_names(grid, box.layout.labels, "grid")
-    axes = {label: as_floats(grid[label], f"grid[{label!r}]") for label in box.layout.labels}
-    for label, axis in axes.items():
-        is_vector = axis.ndim == 1 and axis.size
-        if not is_vector or not (is_traced(axis) or _is_monotonic(np.asarray(axis))):
-            raise ValueError(f"grid[{label!r}] must be a 1-D array of finite values, in order.")
-    shape = tuple(len(axis) for axis in axes.values())
-    _checks.check_size(
-        shape, MAX_GRID_POINTS, "The grid", "Use a coarser one, or fit for intervals."
-    )
-    return tuple(axes.values())
+def _check_projection(project: Any, labels: tuple[str, ...]) -> tuple[int, ...]:
+    """The entries of the flat θ that the grid is of."""
+    names = labels if project is None else [project] if isinstance(project, str) else list(project)
+    if not names or len(set(names) & set(labels)) < len(names):
+        raise ValueError(f"project must name some of {list(labels)}, once each; got {project!r}.")
+    return tuple(map(labels.index, names))
 
 
-def _is_monotonic(axis: np.ndarray) -> bool:
-    steps = np.diff(axis)
-    return bool(np.isfinite(axis).all() and ((steps >= 0).all() or (steps <= 0).all()))
-
-
-def _choose_axes(request: Request, highest: int) -> tuple[jax.Array, ...]:
-    box = request.model.box
-    if box.size not in _AXIS_LENGTHS:
-        raise ValueError(
-            f"A grid is chosen for up to {max(_AXIS_LENGTHS)} parameters, and the model has "
-            f"{box.size}. Give grid=, or use fit for intervals."
-        )
-    fitted = run_fit(request, Search.of(request, None, None, None), highest, joint=True)
-    low, high = (
-        jnp.nan_to_num(box.to_unit(fitted.low)),
-        jnp.nan_to_num(box.to_unit(fitted.high), nan=1),
-    )
-    margin = _GRID_MARGIN * (high - low)
-    low, high = jnp.maximum(low - margin, 0), jnp.minimum(high + margin, 1)
-    return tuple(box.from_unit(jnp.linspace(low, high, _AXIS_LENGTHS[box.size])).T)
-
-
-@jax.jit
-def _ranks(request: Request, axes: tuple[jax.Array, ...], indices: jax.Array) -> jax.Array:
+@functools.partial(jax.jit, static_argnames="entries")
+def _ranks(
+    request: Request, axes: tuple[Any, ...], entries: tuple[int, ...], profile: Any, indices: Any
+) -> jax.Array:
     problem = Problem(request)
 
     def rank_at(index: jax.Array) -> jax.Array:
         places = jnp.unravel_index(index, tuple(map(len, axes)))
-        vector = jnp.stack([axis[place] for axis, place in zip(axes, places, strict=True)])
-        return problem.rank(problem.slots(vector.astype(float)))
+        values = jnp.array([axis[place] for axis, place in zip(axes, places, strict=True)], float)
+        if profile is None:
+            return problem.rank(problem.slots(values[np.argsort(entries)]))
+        return least_rank(problem, profile[0], profile[1], entries, values)
 
-    return map_each(rank_at, indices, problem.points_per_batch)
+    return map_each(
+        rank_at, indices, problem.search_points if profile else problem.points_per_batch
+    )
 
 
-@functools.partial(jax.jit, static_argnames="highest")
+@functools.partial(jax.jit, static_argnames=("entries", "highest"))
 def _region(
-    request: Request, axes: tuple[jax.Array, ...], highest: int, found: jax.Array
+    request: Request, axes: Any, entries: tuple[int, ...], highest: int, found: Any, coarse: Any
 ) -> Region:
     box, shape = request.model.box, tuple(map(len, axes))
     sound = all_finite((request.data, axes))
@@ -167,13 +165,14 @@ def _region(
     mask = sound & (found <= highest)
 
     volume, cut = mask.astype(float), jnp.array(False)
-    for j, axis in enumerate(axes):
+    for place, (j, axis) in enumerate(zip(entries, axes, strict=True)):
         edges = jnp.concatenate([axis[:1], (axis[1:] + axis[:-1]) / 2, axis[-1:]])
         cells = jnp.abs(jnp.diff(jnp.clip(edges, box.low[j], box.high[j])))
         volume = (jnp.moveaxis(volume, 0, -1) * cells).sum(-1)
         slack = 1e-3 * cells.min()
         for end in (0, -1) if len(axis) > 1 else ():
             is_open = (axis[end] > box.low[j] + slack) & (axis[end] < box.high[j] - slack)
-            cut |= is_open & jnp.moveaxis(mask, j, 0)[end].any()
+            cut |= is_open & jnp.moveaxis(mask, place, 0)[end].any()
     volume = jnp.where(sound, volume, jnp.nan)
-    return Region(axes, found, mask, volume, cut, box.layout.labels, highest / request.m, request.m)
+    labels = tuple(box.layout.labels[j] for j in entries)
+    return Region(axes, found, mask, volume, cut, coarse, labels, highest / request.m, request.m)

@@ -43,6 +43,29 @@ class Objective:
     def allows(self, point: jax.Array) -> jax.Array:
         return jnp.array(True) if self.feasible is None else self.feasible(point)
 
+    def restricted(self, base: jax.Array, free: Any) -> "Objective":
+        """A function of the coordinates `free` alone, with the others as in `base`."""
+
+        def whole(point: jax.Array) -> jax.Array:
+            return base.at[free].set(point)
+
+        def linearise(point: jax.Array) -> Linearisation:
+            assert self.linearise is not None
+            here = self.linearise(whole(point))
+            return here._replace(jacobian=here.jacobian[:, free])
+
+        def residual(here: Linearisation, point: jax.Array) -> tuple[jax.Array, jax.Array]:
+            assert self.residual is not None
+            return self.residual(here, whole(point))
+
+        return dataclasses.replace(
+            self,
+            value=lambda point: self.value(whole(point)),
+            feasible=self.feasible and (lambda point: self.allows(whole(point))),
+            linearise=self.linearise and linearise,
+            residual=self.residual and residual,
+        )
+
     def values(self, points: jax.Array) -> jax.Array:
         """The value at each row of `points`, and +∞ where there is none."""
         values = map_each(self.value, points, self.batch_size)

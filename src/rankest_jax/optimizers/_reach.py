@@ -11,19 +11,24 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jax.scipy.linalg import solve_triangular
 
-from rankest_jax._arrays import all_finite
-from rankest_jax._linalg import times
+from rankest_jax._arrays import all_finite, search_noise
+from rankest_jax._linalg import direction, times
 from rankest_jax.optimizers._least_squares import allowed_step
 
 TOLERANCE = 0.01
 """An edge is located to this share of its distance from the start."""
 
+# A smaller gain, as a share of that distance, does not earn another round.
+_WORTH_A_ROUND = 0.02
 _READINGS_PER_LINE, _ROUNDS, _FAILED_ROUNDS = 12, 12, 2
 # In standard errors: how far outside the set a point may be and still stand for its edge.
 _NEAR = 0.1
 _LONGEST_MOVE = 0.3
+# In standard errors: how far to each side the depth is read, and the longest move that follows.
+_PROBE, _LONGEST_SIDEWAYS = 1.4, 2.2
+# As a share of the ellipsoid's.
+_LEAST_CURVATURE = 0.5
 # Moves keep the height that they aim for so many times more firmly than the rest.
 _FIRMNESS = 30
 
@@ -46,9 +51,7 @@ class Reading(NamedTuple):
     @property
     def aim(self) -> tuple[jax.Array, jax.Array]:
         """The direction in which the height rises fastest, and its rise per standard error."""
-        rise = solve_triangular(self.triangle, self.slope, trans=1)
-        length = jnp.linalg.norm(rise)
-        return rise / jnp.where(length > 0, length, 1), length
+        return direction(self.triangle, self.slope)
 
 
 class _Line(NamedTuple):
@@ -87,28 +90,31 @@ class Reach:
     weight: float
     """A squared move across the slope costs this share of one along it."""
 
-    def highest(self, start: Reading, wanted: Any = True) -> tuple[jax.Array, jax.Array]:
+    def highest(
+        self, start: Reading, wanted: Any = True, enough: Any = jnp.inf
+    ) -> tuple[jax.Array, jax.Array]:
         """The greatest height in the part of the set around `start`, and the greatest score.
 
         The height is −∞ if the set is not found there. Unless `wanted`, nothing is read: under
-        `vmap`, a `cond` around the call would not save that work.
+        `vmap`, a `cond` around the call would not save that work. The search ends early at a height
+        of `enough`.
         """
 
         def advance(last: _Round) -> _Round:
             line = self._outward(last, last.height - start.height)
             height = last.edge.height + line.place
-            tolerance = TOLERANCE * (jnp.fmax(height, last.height) - start.height)
+            tolerance = _WORTH_A_ROUND * (jnp.fmax(height, last.height) - start.height)
             improved = jnp.isfinite(line.edge.depth) & ((height > last.height) | (last.made == 0))
             edge = optax.tree.where(improved, line.edge, last.edge)
             failures = last.failures + (~improved | (height < last.height + tolerance))
             # Deep inside and yet stopped: a bound or the constraint ends the set.
             walled = jnp.isinf(line.outer) & (line.last_depth > 2 * _NEAR) & ~line.going
             going = ~walled & (failures < _FAILED_ROUNDS) & (last.made < _ROUNDS)
+            going &= ~(improved & (height >= enough))
             sideways, promise, score = zero = 0 * last.sideways, 0 * last.promise, line.score
             if len(start.point) > 1:
-                trust, side = 3.0**-failures, (-1) ** last.made
                 sideways, promise, score = jax.lax.cond(
-                    going, lambda: self._sideways(edge, trust, side), lambda: zero
+                    going, lambda: self._sideways(edge, 2.0**-failures, last.made), lambda: zero
                 )
             promise = jnp.where(line.going & jnp.isinf(line.outer), line.place, promise)
             return _Round(
@@ -190,32 +196,40 @@ class Reach:
             lambda line: line.going & (line.readings < _READINGS_PER_LINE), advance, line
         )
 
-    def _sideways(self, edge: Reading, trust: Any, side: Any) -> tuple[jax.Array, ...]:
+    def _sideways(self, edge: Reading, trust: Any, turn: Any) -> tuple[jax.Array, ...]:
         """A move at the same height to a deeper point, the gain it promises, and the best score.
 
-        The depth's slope is measured, and its curvature is taken to be the ellipsoid's.
+        The depth is read to both sides along each axis across the slope, and a parabola is fitted
+        on each. The axes change with `turn`, since the depth is often neither smooth nor concave.
         """
         (aim, error), size = edge.aim, len(edge.point)
-        curvature = self.weight / edge.radius
-        across = jnp.linalg.qr(aim[:, None], mode="complete")[0][:, 1:].T
+        mixed = jnp.asarray(search_noise().standard_normal((_ROUNDS + 1, size, size)), float)[turn]
+        across = jnp.linalg.qr(mixed.at[:, 0].set(aim))[0][:, 1:].T
 
-        def measure(direction: jax.Array) -> tuple[jax.Array, ...]:
-            wanted = jnp.outer(jnp.array([side, -side]), trust * direction)
-            steps = jax.lax.map(lambda move: self._move(edge, move, _LONGEST_MOVE), wanted)
-            moves = times(steps, edge.triangle.T)
-            lengths = (moves**2).sum(1)
-            chosen = (2 * lengths[0] < lengths[1]).astype(int)
-            here = self.read(jnp.clip(edge.point + steps[chosen], 0, 1))
-            change = jnp.maximum(here.depth - edge.depth, -edge.radius)
-            rise = change + curvature * lengths[chosen] / 2
-            return moves[chosen], jnp.nan_to_num(rise), here.score
+        def measure(wanted: jax.Array) -> tuple[jax.Array, ...]:
+            step = self._move(edge, wanted, _LONGEST_MOVE)
+            here = self.read(jnp.clip(edge.point + step, 0, 1))
+            change = jnp.nan_to_num(jnp.maximum(here.depth - edge.depth, -edge.radius))
+            return times(edge.triangle, step), change, here.score
 
-        moves, rises, scores = jax.lax.map(measure, across)
-        normal = times(moves, moves.T) + 1e-4 * trust**2 * jnp.eye(size - 1)
-        slope = times(jnp.linalg.solve(normal, rises), moves)
-        slope -= aim * times(aim, slope)
-        longest = 0.7 * trust * edge.radius / self.weight**0.5
-        wanted = slope / jnp.maximum(curvature, jnp.linalg.norm(slope) / longest)
-        move = times(edge.triangle, self._move(edge, wanted, _LONGEST_MOVE))
-        rise = times(slope, move) - curvature * times(move, move) / 2
-        return move, jnp.clip(rise + edge.depth, 0, edge.radius) * error, scores.max()
+        moves, changes, scores = jax.lax.map(
+            measure, _PROBE * trust * jnp.vstack([across, -across])
+        )
+        # A bound or the constraint may have cut a move short.
+        ahead, behind = jnp.abs((moves.reshape(2, -1, size) * across).sum(2)) + 1e-3 * trust
+        rise, fall = changes[: size - 1] / ahead, -changes[size - 1 :] / behind
+        least = _LEAST_CURVATURE * self.weight / edge.radius
+        curvature = jnp.maximum(2 * (fall - rise) / (ahead + behind), least)
+        slope = (rise * behind + fall * ahead) / (ahead + behind)
+
+        wanted = slope / curvature
+        wanted /= jnp.maximum(jnp.linalg.norm(wanted) / (_LONGEST_SIDEWAYS * trust), 1)
+        move = times(edge.triangle, self._move(edge, times(wanted, across), _LONGEST_MOVE))
+        made = times(across, move)
+        gain = (made * (slope - curvature * made / 2)).sum()
+        # After a failure, or where the parabolas promise less, a move that was read is safer.
+        take_read = (changes.max() > gain) | ((trust < 1) & (changes.max() > gain / 3))
+        move, gain = optax.tree.where(
+            take_read, (moves[changes.argmax()], changes.max()), (move, gain)
+        )
+        return move, jnp.clip(gain + edge.depth, 0, edge.radius) * error, scores.max()

@@ -145,11 +145,8 @@ class Rows:
         if self.directed is not None:
             values = self.directed.terms.cells(columns)
             parts.append(self.directed(sample))
-        parts.append(self.marginals(_grouped(values)))
-        if self.levels is not None:
-            parts.append(self.levels(_grouped(columns)))
-        if self.increments is not None:
-            parts.append(self.increments(_grouped(jnp.diff(columns))))
+        inputs = zip(self._all_marginals, [values, columns, jnp.diff(columns)], strict=True)
+        plain, overlapping = zip(*(f(_grouped(x)) for f, x in inputs if f is not None), strict=True)
 
         usual = self.marginals.standardise(values)
         if len(columns) > _FEW_COLUMNS:
@@ -160,7 +157,16 @@ class Rows:
         else:
             parts += [serial_products(usual).ravel()] if is_series else []
             parts += [cross_products(usual, lags=2 * is_series)] if len(columns) > 1 else []
-        return jnp.concatenate(parts)
+        return jnp.concatenate([*parts, *plain, *overlapping])
+
+    @property
+    def overlapping(self) -> int:
+        """So many of the features, at the end, nearly repeat the others."""
+        return sum(part.overlapping for part in self._all_marginals if part is not None)
+
+    @property
+    def _all_marginals(self) -> list[Marginals | None]:
+        return [self.marginals, self.levels, self.increments]
 
 
 def _grouped(columns: jax.Array) -> jax.Array:

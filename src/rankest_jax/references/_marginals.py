@@ -70,12 +70,19 @@ class Marginals(NamedTuple):
             jnp.where(widths > 0, widths, 0.5)[..., None],
         )
 
+    @property
+    def overlapping(self) -> int:
+        return self.knots.size + len(self.knots)
+
     def standardise(self, values: jax.Array) -> jax.Array:
         """Centred, scaled, and clipped so that one outlier cannot carry an estimate away."""
         return clip((values - self.centre) / self.scale, self.low, self.high)
 
-    def __call__(self, values: jax.Array) -> jax.Array:
-        """The features of values shaped (groups, length)."""
+    def __call__(self, values: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The features of values shaped (groups, length): the plain ones, and those that overlap.
+
+        Each of the latter is nearly a combination of the others.
+        """
         usual = self.standardise(values)
         mean, square = row_means(usual), row_means(usual**2)
         # The log variance tells a tight sample from a typical one when there are few rows, and the
@@ -83,7 +90,7 @@ class Marginals(NamedTuple):
         log_variance = jnp.log(clip(square - mean**2, low=0) + 1e-3)
         extremes = squash(self._scaled(jnp.stack([values.min(1), values.max(1)], 1)))
         steps = self._steps(self._scaled(values))
-        return jnp.column_stack([mean, square, log_variance, extremes, steps]).ravel()
+        return jnp.column_stack([mean, square, extremes]).ravel(), jnp.append(log_variance, steps)
 
     def _scaled(self, values: jax.Array) -> jax.Array:
         return clip((values - self.centre) / self.scale, -1e12, 1e12)

@@ -46,6 +46,10 @@ class Reference(abc.ABC):
         """
         return summaries
 
+    def unlikeness(self, context: Any, summaries: Any) -> jax.Array:
+        """Like `combine`, for the verdict on the model. It must count what no θ could explain."""
+        return self.combine(context, summaries)
+
 
 def one_number(value: Any, source: str) -> jax.Array:
     value = jnp.asarray(value)

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from scipy import stats
 
 from rankest_jax._arrays import as_count, as_floats
 from rankest_jax._autodiff import clip
 from rankest_jax._linalg import inverse_root, ridge_qr, times
 from rankest_jax.parameters import Theta
-from rankest_jax.references._features import tuned_features
+from rankest_jax.references._features import Rows, tuned_features
 from rankest_jax.references._reference import Reference
 from rankest_jax.references._slopes import slopes
 from rankest_jax.sampling import Pilot
@@ -29,6 +30,8 @@ _FEWEST_EXTRAS, _CHEAP_EXTRAS, _CHEAP_VALUES = 200, 1000, 100_000
 _TANGENT_VALUES, _SERIES_TANGENT_RUNS = 25_000, 100
 # A difference spans so many standard deviations of the features.
 _SECANT_SPAN = 3
+# As a share of the variance, for each feature per extra.
+_RIDGE = 0.2
 _MISFIT_LEVEL = 0.999
 
 
@@ -39,10 +42,6 @@ class Parts(NamedTuple):
     """The coordinates of g in the span of the Jacobian. K is their sum of squares."""
     misfit: jax.Array
     """M = ‖g‖² − K."""
-
-    @property
-    def distance(self) -> jax.Array:
-        return (self.score**2).sum(-1) + self.misfit
 
 
 class Context(NamedTuple):
@@ -117,7 +116,11 @@ class SimulatedScore(Reference):
         values, usable = pilot.summaries(features, vector, runs)
         # The automatic features are of order 1, and one row moves them by about 1/size.
         floor = 0.01 / pilot.sample.size if self.features is None else 1e-15
-        mean, spread, whitener = _moments(values.astype(float), usable, floor)
+        # Contrasts among overlapping features are mostly noise and curvature. The others get no
+        # ridge, since their contrasts may be all that tells two parameters apart.
+        plain = count - features.overlapping if isinstance(features, Rows) else count
+        ridge = (np.arange(count) >= plain) * _RIDGE * count / runs
+        mean, spread, whitener = _moments(values.astype(float), usable, floor, ridge)
 
         def span(change: jax.Array) -> jax.Array:
             return jnp.linalg.norm(times(change, whitener.T)) / _SECANT_SPAN
@@ -140,6 +143,9 @@ class SimulatedScore(Reference):
     def combine(self, context: Any, summaries: Any) -> jax.Array:
         return context.value(context.split(context.whiten(summaries)))
 
+    def unlikeness(self, context: Any, summaries: Any) -> jax.Array:
+        return (context.whiten(summaries) ** 2).sum(1)
+
     def _extras(self, pilot: Pilot, features: int) -> int:
         if self.n_extra is not None:
             return pilot.whole_batches(max(self.n_extra, _FEWEST_PER_FEATURE * features))
@@ -147,7 +153,9 @@ class SimulatedScore(Reference):
         return pilot.whole_batches(max(_FEWEST_EXTRAS, cheap, _EXTRAS_PER_FEATURE * features))
 
 
-def _moments(values: jax.Array, usable: jax.Array, floor: float) -> tuple[jax.Array, ...]:
+def _moments(
+    values: jax.Array, usable: jax.Array, floor: float, ridge: Any
+) -> tuple[jax.Array, ...]:
     """The mean and the standard deviation of the usable rows, and a matrix that whitens them."""
     # Measured from one of the rows, a constant feature has no spread, not even from rounding.
     origin, count = values[usable.argmax()], jnp.maximum(usable.sum(), 2)
@@ -157,7 +165,8 @@ def _moments(values: jax.Array, usable: jax.Array, floor: float) -> tuple[jax.Ar
     unit = jax.lax.stop_gradient(jnp.abs(deviations).max(0) + floor)
     scaled = deviations / unit
     covariance = times(scaled.T, scaled) / (count - 1) + jnp.diag((floor / unit) ** 2)
-    return origin + offset, unit * jnp.sqrt(jnp.diag(covariance)), inverse_root(covariance) / unit
+    whitener = inverse_root(covariance * (1 + jnp.diag(ridge))) / unit
+    return origin + offset, unit * jnp.sqrt(jnp.diag(covariance)), whitener
 
 
 def simulated_score(
