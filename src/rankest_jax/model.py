@@ -1,15 +1,23 @@
 """The user's simulator, with the set of parameters that it may be called on."""
 
+import contextlib
 import copy
+import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from rankest_jax._arrays import is_traced, sobol_points
-from rankest_jax.parameters import Box, Theta
+from rankest_jax._arrays import as_key, is_traced, sobol_points
+from rankest_jax._autodiff import frozen
+from rankest_jax._host import Callback, PythonSimulator
+from rankest_jax._ledger import Ledger, grant
+from rankest_jax.parameters import Box, Layout, Theta
 from rankest_jax.structure import Structure, probe, stated
 
 _ROWS = (None, "iid", "series", "independent")
@@ -26,7 +34,8 @@ class Model:
             returns one whole data set, shaped like the data, with axis 0 counting rows. A run that
             holds a NaN or an infinity has failed, and is drawn again.
         bounds: Name → (low, high). θ is a dict with these names, and its values are arrays where
-            the bounds are.
+            the bounds are. A bound may be infinite. With `None`, θ is any pytree, and takes its
+            form from each call's `theta` or `init`.
         args: A pytree of arrays for the simulator, such as covariates.
         rows: `"iid"`, `"series"`, or `"independent"` where each row has its own distribution. It
             selects the default features, and is detected from simulations if left out. A wrong
@@ -42,7 +51,7 @@ class Model:
     def __init__(
         self,
         simulate: Callable[..., Any],
-        bounds: Mapping[str, Any],
+        bounds: Mapping[str, Any] | None,
         *,
         args: Any = None,
         rows: str | None = None,
@@ -55,13 +64,91 @@ class Model:
         if rows not in _ROWS:
             raise ValueError(f"rows must be one of {_ROWS}; got {rows!r}.")
         self._simulate, self._rows, self.constraint = simulate, rows, constraint
-        self.box, self.args = Box.of(bounds), args
-        self._stand_in = self._find_allowed()
+        self.args = args
+        self._ledger: Any = None
+        self._formed: dict[Layout, Model] = {}
+        self._set_box(None if bounds is None else Box.of(bounds))
+
+    @classmethod
+    def from_numpy(
+        cls,
+        simulate: Callable[..., Any],
+        bounds: Mapping[str, Any],
+        *,
+        executor: Executor | None = None,
+        args: Any = None,
+        rows: str | None = None,
+        constraint: Callable[[Theta], Any] | None = None,
+    ) -> "Model":
+        """A model from any Python simulator. It works with all but `optimizers.gradient`.
+
+        Args:
+            simulate: `simulate(rng, theta)`, or `simulate(rng, theta, args)`. `rng` is a NumPy
+                `Generator` that is seeded from the key, and θ holds floats or float64 arrays. It is
+                run twice now, to find its shape and to check that a seed fixes its output.
+            executor: Any `concurrent.futures` executor, to run chunks of simulations in parallel.
+                It does not change the results.
+            args: Any object. It reaches the simulator as it is.
+            bounds, rows, constraint: As in `Model`. JAX traces the constraint, so join its
+                conditions with `&` and `|`.
+
+        >>> model = Model.from_numpy(lambda rng, t: rng.poisson(t["rate"], 30), {"rate": (0.1, 50)})
+        >>> model.simulate(jax.random.key(0), {"rate": 3.0}).shape
+        (30,)
+        """
+        if bounds is None or is_traced(bounds):
+            raise TypeError("from_numpy needs a dict of concrete bounds, which may be infinite.")
+        model = cls(simulate, bounds, rows=rows, constraint=constraint)
+        extra = () if args is None else (args,)
+        python = PythonSimulator(simulate, extra, model.box, executor, np.asarray(model.stand_in))
+        model._simulate = Callback(python.shape, python.dtype == np.float32, python)
+        return model
+
+    @property
+    def box(self) -> Box:
+        if self._box is None:
+            raise ValueError("A model with bounds=None takes the form of θ from init. Give init=.")
+        return self._box
+
+    def for_theta(self, theta: Theta) -> "Model":
+        """This model or, if it has no bounds, one whose parameters have the form of `theta`."""
+        if self._box is not None or theta is None:
+            return self
+        if (layout := Layout.like(theta)) not in self._formed:
+            model = self._formed[layout] = copy.copy(self)
+            vars(model).pop("structure", None)
+            with jax.ensure_compile_time_eval():
+                model._set_box(Box.unbounded(layout))
+        return self._formed[layout]
+
+    @property
+    def is_python(self) -> bool:
+        return isinstance(self._simulate, Callback)
+
+    @property
+    def python_simulator(self) -> PythonSimulator | None:
+        """None for a simulator in JAX, and once a ledger holds it."""
+        return self._simulate.simulator if isinstance(self._simulate, Callback) else None
+
+    @contextlib.contextmanager
+    def charged_to(self, ledger: Ledger) -> Iterator["Model"]:
+        """The same model, for as long as its runs are to go through `ledger`."""
+        model, ledger.simulator = copy.copy(self), self.python_simulator
+        if isinstance(self._simulate, Callback):
+            model._simulate = dataclasses.replace(self._simulate, simulator=None)
+        with ledger.opened() as model._ledger:
+            yield model
+        if "structure" in vars(model) and not ledger.is_spent:
+            self.structure = model.structure
+
+    def is_spent(self, after: jax.Array) -> Any:
+        """In compiled code: whether the budget had run out when `after` was computed."""
+        return self._ledger is not None and ~grant(self._ledger, jnp.zeros(0, bool), frozen(after))
 
     @functools.cached_property
     def structure(self) -> Structure:
         """Found from simulations when it is first needed, which takes about a second."""
-        return probe(self, self._rows)
+        return stated(self._rows) if self._box is None else probe(self, self._rows)
 
     @property
     def rows(self) -> str:
@@ -75,11 +162,20 @@ class Model:
 
     @property
     def bounds(self) -> dict[str, tuple[Any, Any]]:
-        low, high = (self.box.layout.unflatten(end) for end in (self.box.low, self.box.high))
+        low, high = (self.box.layout.by_name(end) for end in (self.box.low, self.box.high))
         return {name: (low[name][()], high[name][()]) for name in low}
 
     def simulate(self, key: jax.Array, theta: Theta) -> jax.Array:
         """One run of the simulator."""
+        if self.is_python:
+            keys = as_key(key)[None]
+            if self.python_simulator and not is_traced((key, theta)):
+                seeds, vector = (
+                    np.asarray(jax.random.key_data(keys)),
+                    self.box.layout.flatten(theta),
+                )
+                return jnp.asarray(self.python_simulator.runs(seeds, vector[None])[0])
+            return self.runs(keys, theta, jnp.ones(1, bool))[0][0]
         run = self._simulate(key, theta, *(() if self.args is None else (self.args,)))
         if run is None or isinstance(run, Mapping):
             raise TypeError(
@@ -87,26 +183,41 @@ class Model:
             )
         return jnp.asarray(run)
 
+    def runs(self, keys: jax.Array, theta: Theta, wanted: jax.Array) -> tuple[jax.Array, Any]:
+        """A run for each key, and whether the budget allowed them. Those not `wanted` are void."""
+        if isinstance(self._simulate, Callback):
+            return self._simulate(self._ledger, keys, self.box.layout.flatten(theta), wanted)
+        run = functools.partial(jax.vmap(self.simulate, (0, None)), keys, theta)
+        if self._ledger is None:
+            return run(), jnp.array(True)
+        # A batch in JAX cannot leave out some of its runs.
+        inputs = frozen((jax.random.key_data(keys), theta))
+        granted = grant(self._ledger, jnp.ones_like(wanted), *jax.tree.leaves(inputs))
+        return jax.lax.cond(granted, run, lambda: jnp.zeros_like(jax.eval_shape(run))), granted
+
     def output_type(self) -> jax.ShapeDtypeStruct:
         """The shape and type of one run. A simulator that cannot give separate runs is refused."""
 
         def run(key: jax.Array, model: Model) -> jax.Array:
-            return model.simulate(key, model.box.layout.unflatten(model.box.low))
+            return model.simulate(key, model.box.layout.unflatten(model.stand_in))
 
         try:
             program, output = jax.make_jaxpr(run, return_shape=True)(
                 jax.random.key(0), self.unprobed()
             )
-        except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+        except (TypeError, ValueError, AttributeError) as error:
+            if not _shows_numpy(error):
+                raise
             raise TypeError(
                 "The simulator must be written in JAX: use jax.numpy and jax.random, and jnp.where "
-                "or jax.lax.cond in place of `if` on θ. Sizes belong in a closure, not in args."
+                "or jax.lax.cond in place of `if` on θ. Sizes belong in a closure, not in args. "
+                "For a NumPy simulator use Model.from_numpy."
             ) from error
         key = program.jaxpr.invars[0]
         if not any(operand is key for step in program.eqns for operand in step.invars):
             raise ValueError(
                 "The simulator ignores its key, so all its runs would be the same. Draw every "
-                "random number with jax.random, from that key."
+                "random number with jax.random, from that key, or use Model.from_numpy."
             )
         return output
 
@@ -130,13 +241,25 @@ class Model:
         Batched code cannot skip a θ, so it runs an allowed one instead and discards the result.
         """
         allowed = self.allows(vector)
-        return self.box.layout.unflatten(jnp.where(allowed, vector, self._stand_in)), allowed
+        return self.box.layout.unflatten(jnp.where(allowed, vector, self.stand_in)), allowed
+
+    def _set_box(self, box: Box | None) -> None:
+        self._box = box
+        self.stand_in: Any = None if box is None else self._find_allowed()
 
     def _find_allowed(self) -> Any:
+        box = self.box
         if self.constraint is None:
-            return (self.box.low + self.box.high) / 2
-        trials = self.box.from_unit(jnp.asarray(sobol_points(_CONSTRAINT_TRIALS, self.box.size)))
-        allowed = jax.vmap(self.allows)(trials)
+            return (box.low + box.high) / 2 if box.is_finite else box.from_unit(jnp.array(0.5))
+        trials = box.from_unit(
+            box.near(0.5, jnp.asarray(sobol_points(_CONSTRAINT_TRIALS, box.size)))
+        )
+        try:
+            allowed = jax.vmap(self.allows)(trials)
+        except jax.errors.JAXTypeError as error:
+            raise TypeError(
+                "The constraint is traced by JAX: use jax.numpy, and & and | for `and` and `or`."
+            ) from error
         if not is_traced(allowed) and not allowed.any():
             raise ValueError(
                 f"The constraint is false at all {_CONSTRAINT_TRIALS} points tried within the "
@@ -148,15 +271,26 @@ class Model:
     def tree_flatten(self) -> tuple[Any, Any]:
         # The structure is found now, since a model that has passed into `jit` cannot be run.
         static = (self._simulate, self._rows, self.constraint, self.structure)
-        return (self.box, self.args, self._stand_in), static
+        return (self._box, self.args, self.stand_in, self._ledger), static
 
     @classmethod
     def tree_unflatten(cls, static: Any, children: Any) -> "Model":
         model = object.__new__(cls)
-        model.box, model.args, model._stand_in = children
+        model._box, model.args, model.stand_in, model._ledger = children
+        model._formed = {}
         model._simulate, model._rows, model.constraint, model.structure = static
         return model
 
     def __repr__(self) -> str:
-        name = getattr(self._simulate, "__name__", self._simulate)
-        return f"Model({name}, parameters={list(self.box.layout.names)})"
+        simulator: Any = self.python_simulator or self._simulate
+        name = getattr(simulator, "__name__", simulator)
+        return f"Model({name}, parameters={self._box and list(self._box.layout.names)})"
+
+
+def _shows_numpy(error: BaseException) -> bool:
+    """Whether code that expects NumPy values met a tracer or a JAX key."""
+    return any(
+        isinstance(cause, jax.errors.JAXTypeError)
+        or re.search("Tracer|Traced|key<|PRNGKey", str(cause))
+        for cause in (error, error.__cause__)
+    )

@@ -11,10 +11,16 @@ import numpy as np
 
 from rankest_jax._arrays import is_traced
 
-Theta = dict[str, Any]
+Theta = Any
+"""A dict by name, or for a model without bounds any pytree."""
 
 # A positive range that spans this factor or more is searched in logarithms.
 _LOG_RATIO = 100
+# With one infinite bound, the distance from the other is searched in logarithms, between 1/`_FAR`
+# and `_FAR`. With two, asinh θ is searched. No start may shape this, as the rank depends on it.
+_FAR = 1e12
+# In those logarithms, how far to each side counts as near.
+_NEAR = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +29,16 @@ class Layout:
 
     names: tuple[str, ...]
     shapes: tuple[tuple[int, ...], ...]
+    tree: Any = None
+    """The structure of θ, if that is not a dict of these names."""
+
+    @classmethod
+    def like(cls, theta: Any) -> "Layout":
+        """For any pytree, whose leaves are named by their paths."""
+        leaves, tree = jax.tree.flatten_with_path(theta)
+        names = (jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in leaves)
+        shapes = tuple(np.shape(leaf) for _, leaf in leaves)
+        return cls(tuple(name or "theta" for name in names), shapes, tree)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -34,6 +50,8 @@ class Layout:
         )
 
     def flatten(self, theta: Any, what: str = "theta") -> Any:
+        if self.tree is not None:
+            theta = dict(zip(self.names, self.tree.flatten_up_to(theta), strict=True))
         if not isinstance(theta, Mapping):
             raise TypeError(
                 f"{what} must be a dict with the keys {list(self.names)}; got {theta!r}."
@@ -50,6 +68,10 @@ class Layout:
         return xp.concatenate([part.ravel() for part in parts])
 
     def unflatten(self, vector: Any) -> Theta:
+        theta = self.by_name(vector)
+        return theta if self.tree is None else self.tree.unflatten(theta.values())
+
+    def by_name(self, vector: Any) -> dict[str, Any]:
         """Split the last axis among the names; other axes stay in front."""
         theta, start = {}, 0
         for name, shape in zip(self.names, self.shapes, strict=True):
@@ -77,6 +99,13 @@ class Box:
     low: Any
     high: Any
     layout: Layout = dataclasses.field(metadata={"static": True})
+    is_finite: bool = dataclasses.field(default=True, metadata={"static": True})
+    """Bounds that are traced count as finite."""
+
+    @classmethod
+    def unbounded(cls, layout: Layout) -> "Box":
+        high = np.full(sum(map(math.prod, layout.shapes)), np.inf)
+        return cls(-high, high, layout, is_finite=False)
 
     @classmethod
     def of(cls, bounds: Any) -> "Box":
@@ -94,35 +123,39 @@ class Box:
                 ) from error
         layout = Layout(tuple(bounds), tuple(low.shape for low in lows.values()))
         box = cls(layout.flatten(lows), layout.flatten(highs), layout)
-        if xp is np:
-            box._check()
-        return box
+        if xp is jnp:
+            return box
+        box._check()
+        return dataclasses.replace(box, is_finite=not box.unbounded_labels)
 
     def _check(self) -> None:
         for label, low, high in zip(self.layout.labels, self.low, self.high, strict=True):
-            if not (math.isfinite(low) and math.isfinite(high) and low < high):
+            if not low < high:
                 raise ValueError(
-                    f"The bounds of {label!r} must be finite, with low < high; got ({low}, {high})."
+                    f"The bounds of {label!r} must be numbers with low < high; got ({low}, {high})."
                 )
 
     @property
     def size(self) -> int:
         return self.low.shape[-1]
 
+    @property
+    def unbounded_labels(self) -> list[str]:
+        return np.array(self.layout.labels)[np.isinf(self.high - self.low)].tolist()
+
     def holds(self, vector: Any) -> Any:
         """Whether each entry is within its bounds, at the precision that JAX will work in."""
         working = jax.dtypes.canonicalize_dtype(float)
         low, high, vector = (part.astype(working) for part in (self.low, self.high, vector))
-        return (low <= vector) & (vector <= high)
+        return (low <= vector) & (vector <= high) & (abs(vector) < np.inf)
 
     def to_unit(self, vector: jax.Array) -> jax.Array:
-        low, high = self._warp(self.low), self._warp(self.high)
+        low, high = self._warped_ends
         return jnp.clip((self._warp(vector) - low) / (high - low), 0, 1)
 
     def from_unit(self, point: jax.Array) -> jax.Array:
-        low, high = self._warp(self.low), self._warp(self.high)
-        warped, logarithmic = low * (1 - point) + high * point, self._logarithmic
-        vector = jnp.where(logarithmic, jnp.exp(jnp.where(logarithmic, warped, 0)), warped)
+        low, high = self._warped_ends
+        vector = self._unwarp(low * (1 - point) + high * point)
         # Rounding must not carry θ past a bound, nor may undoing it cost the slope there.
         ends = jax.lax.stop_gradient(jnp.asarray([self.low, self.high], vector.dtype))
         inner = jnp.nextafter(ends, ends[::-1])
@@ -131,13 +164,59 @@ class Box:
 
     def stretch(self, vector: jax.Array) -> jax.Array:
         """How fast each entry of θ changes with its coordinate in the unit cube."""
-        width = self._warp(self.high) - self._warp(self.low)
-        return jnp.where(self._logarithmic, vector, 1) * width
+        low, high = self._warped_ends
+        rate = jnp.where(self._logarithmic, vector, 1)
+        if not self.is_finite:
+            rate = self._by_kind(
+                rate, vector - self._anchor, self._anchor - vector, jnp.hypot(1, vector)
+            )
+        return rate * (high - low)
+
+    def near(self, centre: Any, points: jax.Array) -> jax.Array:
+        """`points` of the unit cube, drawn in around `centre` along each infinite range."""
+        if self.is_finite:
+            return points
+        close = jnp.clip(centre + (points - 0.5) * _NEAR / math.log(_FAR), 0, 1)
+        return self._by_kind(points, close, close, close)
 
     @property
     def _logarithmic(self) -> Any:
-        return (self.low > 0) & (self.high >= _LOG_RATIO * (1 - 1e-6) * self.low)
+        wide = self.high >= _LOG_RATIO * (1 - 1e-6) * self.low
+        return (self.low > 0) & wide & (self.high < np.inf)
 
-    def _warp(self, vector: Any) -> jax.Array:
+    @property
+    def _anchor(self) -> jax.Array:
+        return self._by_kind(0, self.low, self.high, 0)
+
+    def _by_kind(self, finite: Any, above: Any, below: Any, line: Any) -> jax.Array:
+        """For each entry, the value for its range: finite, open above or below, or all reals."""
+        upward, downward = jnp.isinf(self.high), jnp.isinf(self.low)
+        return jnp.where(
+            upward, jnp.where(downward, line, above), jnp.where(downward, below, finite)
+        )
+
+    @property
+    def _warped_ends(self) -> tuple[jax.Array, jax.Array]:
+        low, high, far = self._log(self.low), self._log(self.high), math.log(_FAR)
+        if self.is_finite:
+            return low, high
+        return self._by_kind(low, -far, -far, -far), self._by_kind(high, far, far, far)
+
+    def _log(self, vector: Any) -> jax.Array:
         logarithmic = self._logarithmic
         return jnp.where(logarithmic, jnp.log(jnp.where(logarithmic, vector, 1)), vector)
+
+    def _warp(self, vector: Any) -> jax.Array:
+        if self.is_finite:
+            return self._log(vector)
+        distance = jnp.log(jnp.abs(vector - self._anchor) + 1e-3 / _FAR)
+        return self._by_kind(self._log(vector), distance, -distance, jnp.arcsinh(vector))
+
+    def _unwarp(self, warped: jax.Array) -> jax.Array:
+        logarithmic = self._logarithmic
+        vector = jnp.where(logarithmic, jnp.exp(jnp.where(logarithmic, warped, 0)), warped)
+        if self.is_finite:
+            return vector
+        warped = self._by_kind(0, warped, warped, warped)
+        above, below = self._anchor + jnp.exp(warped), self._anchor - jnp.exp(-warped)
+        return self._by_kind(vector, above, below, jnp.sinh(warped))

@@ -47,6 +47,16 @@ class Draws(NamedTuple):
     samples: jax.Array
     """Floats, one data set for each key. One that failed is all zeros."""
     succeeded: jax.Array
+    failures: jax.Array
+    """How many attempts failed."""
+
+
+class _Attempts(NamedTuple):
+    samples: jax.Array
+    succeeded: jax.Array
+    failures: jax.Array
+    made: Any
+    going: Any
 
 
 @jax.jit
@@ -54,30 +64,31 @@ def draw(model: Model, theta: Theta, keys: jax.Array) -> Draws:
     """A data set for each of `keys`, conditioned on success, as the observed one is."""
     shape, keys = keys.shape, keys.ravel()
 
-    def run(inputs: tuple[Model, Theta], keys: jax.Array, attempts: Any) -> jax.Array:
-        keys = related_keys(keys, 0, attempts)
-        samples = jax.vmap(inputs[0].simulate, (0, None))(keys, inputs[1])
+    def try_again(state: _Attempts) -> _Attempts:
+        own = related_keys(keys, 0, state.made)
+        runs, granted = frozen(model).runs(own, frozen(theta), ~state.succeeded)
+        runs = as_floats(runs, "The simulator's output")
+        fresh = granted & ~state.succeeded & jax.vmap(all_finite)(runs)
+        succeeded = state.succeeded | fresh
+        samples = jax.vmap(jnp.where)(fresh, runs, state.samples)
+        going = _in_any_batch_member(granted & ~succeeded.all()) & (state.made + 1 < ATTEMPTS)
+        return _Attempts(samples, succeeded, state.failures + ~succeeded, state.made + 1, going)
+
+    def rerun(keys: jax.Array) -> jax.Array:
+        samples = jax.vmap(model.simulate, (0, None))(keys, theta)
         return as_floats(samples, "The simulator's output")
 
-    def try_again(state: Any) -> Any:
-        attempt, samples, attempts, succeeded = state
-        runs = run(frozen((model, theta)), keys, attempt)
-        fresh = ~succeeded & jax.vmap(lambda sample: jnp.isfinite(sample).all())(runs)
-        samples = jax.vmap(jnp.where)(fresh, runs, samples)
-        return attempt + 1, samples, jnp.where(fresh, attempt, attempts), succeeded | fresh
-
-    def unfinished(state: Any) -> jax.Array:
-        return (state[0] < ATTEMPTS) & _in_any_batch_member(~state[3].all())
-
-    empty = jnp.zeros_like(jax.eval_shape(run, (model, theta), keys, 0))
-    start = (0, empty, jnp.zeros(len(keys), int), jnp.zeros(len(keys), bool))
-    _, samples, attempts, succeeded = frozen(jax.lax.while_loop(unfinished, try_again, start))
+    none = jnp.zeros(len(keys), int)
+    start = _Attempts(jnp.zeros_like(jax.eval_shape(rerun, keys)), none > 0, none, 0, True)
+    ended = frozen(jax.lax.while_loop(lambda state: state.going, try_again, start))
+    samples, succeeded, failures = ended[:3]
 
     # The loop has no reverse-mode derivative, so that comes from the accepted runs made anew. A
     # failed one borrows another's, since its own NaN would survive being multiplied by zero.
     source = jnp.where(succeeded, jnp.arange(len(keys)), succeeded.argmax())
-    samples += derivative_of(run((model, theta), keys[source], attempts[source]))
-    return Draws(samples.reshape(shape + samples.shape[1:]), succeeded.reshape(shape))
+    samples += derivative_of(rerun(related_keys(keys[source], 0, failures[source])))
+    samples = samples.reshape(shape + samples.shape[1:])
+    return Draws(samples, succeeded.reshape(shape), failures.reshape(shape))
 
 
 @jax.custom_batching.custom_vmap
@@ -108,6 +119,7 @@ class Pilot(NamedTuple):
     """The most runs to hold at one time."""
     smooth: Any = False
     """Whether the simulator's derivative is its slope. It may be traced."""
+    continuous: bool = False
 
     def keys(self, count: int) -> jax.Array:
         return related_keys(self.key, np.arange(count))
@@ -123,7 +135,7 @@ class Pilot(NamedTuple):
 
     def summarise(self, summary: Any, vector: jax.Array, keys: jax.Array) -> tuple[Any, Any]:
         """`summary` of the run from each key, and whether it is usable. If not, it is zero."""
-        runs, succeeded = draw(self.model, self.model.safe_theta(vector)[0], keys)
+        runs, succeeded, _ = draw(self.model, self.model.safe_theta(vector)[0], keys)
         values = jax.vmap(summary)(runs)
         usable = succeeded & jax.vmap(all_finite)(values)
         return jax.vmap(jnp.where, (0, 0, None))(usable, values, 0), usable

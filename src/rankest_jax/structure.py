@@ -5,7 +5,6 @@ This is read from simulations on a fixed key, never from the data, so it cannot 
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +26,8 @@ _VALUES = 2**14
 _STEP = 0.002
 _MOST_CHECKED_PARAMETERS = 50
 _TOLERATED_SHARE = 0.1
+# Without a derivative runs may be costly, and so only a few are made again.
+_MOVED_RUNS = 8
 
 # The tests of the rows see at most so much of the runs at each point.
 _RUNS, _ROWS, _COLUMNS, _LAGS = 96, 256, 16, 12
@@ -45,6 +46,8 @@ class Structure:
     """Whether rows depend on those before them."""
     smooth: bool | None = None
     """Whether the derivative in θ is the slope. None if that must be found out at run time."""
+    continuous: bool = False
+    """Whether runs move smoothly with θ, so that without a derivative short differences serve."""
 
     @property
     def rows(self) -> str:
@@ -63,9 +66,9 @@ def probe(model: "Model", rows: str | None) -> Structure:
     if is_traced(model):
         return known
     differentiable = _is_differentiable(model)
-    runs = _runs_per_trial(model)
+    runs = _runs_per_trial(model, differentiable)
     wanted = _RUNS if runs > 1 else _FEWEST_RUNS
-    checks = model.box.size if differentiable else 0
+    checks = model.box.size if model.box.size <= _MOST_CHECKED_PARAMETERS else 0
     rounds = max(checks, ceil_div(wanted, runs) if rows is None else 0)
     with jax.ensure_compile_time_eval():
         trials = [_trial(model, np.int32(i), differentiable) for i in range(_POINTS * rounds)]
@@ -74,9 +77,10 @@ def probe(model: "Model", rows: str | None) -> Structure:
 
     trials = jax.device_get(trials)
     verdicts = np.array([trial[0] for trial in trials[: _POINTS * checks]])
-    smooth = differentiable and bool(_all_hold(verdicts))
+    holds = bool(checks and _all_hold(verdicts))
+    known = dataclasses.replace(known, smooth=holds and differentiable, continuous=holds)
     if rows is not None:
-        return dataclasses.replace(known, smooth=smooth)
+        return known
 
     def at_any_point(test: Callable[[np.ndarray], bool], part: int) -> bool:
         for point in range(_POINTS):
@@ -86,7 +90,8 @@ def probe(model: "Model", rows: str | None) -> Structure:
                 return True
         return False
 
-    return Structure(at_any_point(_rows_vary, 1), at_any_point(_rows_depend, 2), smooth)
+    varying, dependent = at_any_point(_rows_vary, 1), at_any_point(_rows_depend, 2)
+    return dataclasses.replace(known, varying=varying, dependent=dependent)
 
 
 def is_smooth(model: "Model") -> bool | jax.Array:
@@ -117,8 +122,13 @@ def slope_explains(runs: jax.Array, slopes: jax.Array, usable: jax.Array, axes: 
     return (missed.sum(axes, where=usable) <= _TOLERATED_SHARE * total).all()
 
 
-def _runs_per_trial(model: "Model") -> int:
-    return max(_VALUES // math.prod(model.output_type().shape), 1)
+def _runs_per_trial(model: "Model", differentiable: bool) -> int:
+    runs = max(_VALUES // model.output_type().size, 1)
+    return (
+        runs
+        if differentiable
+        else min(runs, ceil_div(_RUNS, min(model.box.size, _RUNS // _FEWEST_RUNS)))
+    )
 
 
 def _is_differentiable(model: "Model") -> bool:
@@ -131,7 +141,7 @@ def _is_differentiable(model: "Model") -> bool:
     if model.box.size > _MOST_CHECKED_PARAMETERS:
         return False
     try:
-        jax.eval_shape(jax.jacfwd(run), model.box.low)
+        jax.eval_shape(jax.jacfwd(run), model.stand_in)
     except (TypeError, ValueError, NotImplementedError):
         return False
     return True
@@ -140,17 +150,17 @@ def _is_differentiable(model: "Model") -> bool:
 @functools.partial(jax.jit, static_argnames="differentiable")
 def _trial(model: "Model", index: jax.Array, differentiable: bool) -> tuple[jax.Array, ...]:
     """Whether the slope holds and whether anything moved; rows from all over; the first rows."""
-    box, count = model.box, _runs_per_trial(model)
-    points = jnp.asarray(sobol_points(64 * _POINTS, box.size))
+    box, count = model.box, _runs_per_trial(model, differentiable)
+    points = box.near(0.5, jnp.asarray(sobol_points(64 * _POINTS, box.size)))
     if model.constraint is not None:
         points = points[jnp.argsort(~jax.vmap(model.allows)(box.from_unit(points)))]
     point = points[index % _POINTS]
     move = jnp.where(point < 0.5, _STEP, -_STEP) * (jnp.arange(box.size) == index // _POINTS)
     keys = related_keys(jax.random.key(0), index * count + jnp.arange(count))
 
-    def simulate(at: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def simulate(at: jax.Array, wanted: Any = count) -> tuple[jax.Array, jax.Array]:
         theta, allowed = model.safe_theta(box.from_unit(at))
-        runs = jax.vmap(lambda key: as_columns(model.simulate(key, theta)))(keys)
+        runs = jax.vmap(as_columns)(model.runs(keys, theta, jnp.arange(count) < wanted)[0])
         return as_floats(runs, "The simulator's output"), allowed
 
     if differentiable:
@@ -158,14 +168,18 @@ def _trial(model: "Model", index: jax.Array, differentiable: bool) -> tuple[jax.
             lambda at: jax.jvp(simulate, (at,), (move,), has_aux=True),
             jnp.stack([point, point + move]),
         )
-        finite = jnp.isfinite(ends).all((2, 3), keepdims=True) & allowed.all()
-        # Columns, and the cells of a small data set, may each have units of their own.
-        axes = 0 if count >= 512 else (0, 1)
-        # A run that fails on one side only is a jump too.
-        holds = slope_explains(ends, slopes, finite.all(0), axes) & (finite[0] == finite[1]).all()
-        runs, verdict = ends[0], jnp.stack([holds, (finite[0] & (ends[0] != ends[1])).any()])
+        runs = ends[0]
     else:
-        runs, verdict = simulate(point)[0], jnp.zeros(2, bool)
+        jobs = point + jnp.array([[0], [0.5], [1]]) * move, jnp.array([count, *[_MOVED_RUNS] * 2])
+        stages, allowed = jax.lax.map(lambda job: simulate(*job), jobs)
+        runs, stages = stages[0], stages[:, :_MOVED_RUNS]
+        ends, slopes = stages[::2], 2 * (stages[1:2] - stages[:1])
+    finite = jnp.isfinite(ends).all((2, 3), keepdims=True) & allowed.all()
+    # Columns, and the cells of a small data set, may each have units of their own.
+    axes = 0 if count >= 512 else (0, 1)
+    # A run that fails on one side only is a jump too.
+    holds = slope_explains(ends, slopes, finite.all(0), axes) & (finite[0] == finite[1]).all()
+    verdict = jnp.stack([holds, (finite[0] & (ends[0] != ends[1])).any()])
     runs = runs[:_RUNS, :, :: ceil_div(runs.shape[2], _COLUMNS)]
     return verdict, runs[:, :: ceil_div(runs.shape[1], _ROWS)], runs[:, :_ROWS]
 

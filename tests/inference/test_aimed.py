@@ -8,6 +8,9 @@ import numpy as np
 import oracles
 import pytest
 from examples import KEY, NORMAL, TRUTH, normal_data
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from scipy import stats
 
 import rankest_jax as rk
@@ -48,6 +51,38 @@ def test_a_bound_that_is_far_too_tight_is_named_and_gives_no_sliver():
     result = fit(normal_data(), rk.models.normal(50, bounds={"sigma": (0.1, 0.5)}))
     assert result.rejected and "sigma is at its upper bound" in result.message
     assert "too tight" in result.message and np.isnan(list(result.intervals.values())).all()
+
+
+def moved(shift, scale):
+    mu, sigma = (scale * np.array(pair) for pair in NORMAL.bounds.values())
+    return rk.models.normal(50, bounds={"mu": mu + shift, "sigma": sigma})
+
+
+@settings(max_examples=6)
+@given(shift=st.floats(-1e4, 1e4), power=st.integers(-8, 8))
+@example(shift=1e4, power=0)
+@example(shift=0, power=-8)
+@example(shift=0, power=8)
+def test_shifting_and_rescaling_move_the_result_likewise(shift, power):
+    scale, plain = 10.0**power, fit(normal_data())
+    result = fit(scale * (np.float64(normal_data()) + shift), moved(scale * shift, scale))
+    for name in ("vector", "low", "high"):
+        back = np.float64(getattr(result, name)) / scale - [shift, 0]
+        # A fifth of the smaller standard error.
+        np.testing.assert_allclose(back, getattr(plain, name), atol=0.06)
+
+
+@settings(max_examples=25)
+@given(arrays(np.float32, 50, elements=st.floats(allow_nan=False, allow_infinity=False, width=32)))
+def test_no_finite_data_gives_nan_with_ok(data):
+    result = fit(data)
+    assert not result.ok or np.isfinite([result.vector, result.low, result.high]).all()
+
+
+def test_one_huge_outlier_leaves_a_finite_estimate_nearby():
+    clean, spoilt = fit(normal_data()), fit(normal_data().at[0].set(1e9))
+    assert (np.abs(spoilt.vector - clean.vector) < 2 * np.array([0.424, 0.3])).all()
+    assert (spoilt.low < spoilt.vector).all() and (spoilt.vector < spoilt.high).all()
 
 
 def test_the_table_in_a_terminal_a_notebook_and_a_frame():

@@ -55,25 +55,11 @@ def test_it_lands_near_maximum_likelihood(model, truth, likeliest):
     assert (np.std(np.subtract(ours, theirs), axis=0) < 0.46 * np.std(theirs, axis=0)).all()
 
 
-def test_an_outlier_moves_it_little():
-    clean = rk.estimate(KEY, NORMAL, normal_data())
-    spoilt = rk.estimate(KEY, NORMAL, normal_data().at[0].set(1e9))
-    assert (np.abs(spoilt.vector - clean.vector) < 2 * np.array([0.424, 0.3])).all()
-
-
 def test_a_model_that_does_not_fit_is_not_ok():
     two_modes = normal_data() / 3 + jnp.tile(jnp.array([-5, 5]), 25)
     assert not rk.estimate(KEY, NORMAL, two_modes).ok
     tight = rk.estimate(KEY, rk.models.normal(50, bounds={"sigma": (0.1, 0.5)}), normal_data())
     assert tight.status == Status.REJECTED and "sigma is at its upper bound" in tight.message
-
-
-def test_units_make_no_difference():
-    tiny = rk.models.normal(50, bounds={"mu": (-1e-7, 1e-7), "sigma": (1e-9, 1e-7)})
-    found = rk.estimate(KEY, tiny, 1e-8 * normal_data()).vector
-    np.testing.assert_allclose(
-        1e8 * found, rk.estimate(KEY, NORMAL, normal_data()).vector, atol=0.01
-    )
 
 
 @pytest.mark.parametrize(

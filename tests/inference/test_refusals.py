@@ -17,7 +17,12 @@ WIDE = rk.Model(lambda key, t: t["b"][0] + jax.random.normal(key, (50,)), {"b": 
         ({"key": 0}, r"jax.random.key\(0\)"),
         ({"key": jax.random.split(KEY)}, "one key"),
         ({"model": len}, "must be a Model"),
-        ({"model": WIDE}, "at most 50 parameters"),
+        ({"model": WIDE}, "99 parameters.*at most 50"),
+        ({"model": rk.models.normal(50, bounds={"sigma": (0, np.inf)})}, "sigma.*Give init="),
+        ({"model": rk.Model(NORMAL.simulate, None)}, "Give init="),
+        ({"data": np.broadcast_to(0.0, 10**10)}, "the limit is"),
+        ({"max_simulations": 0}, "at least 1"),
+        ({"progress": "yes"}, "True, False or None"),
         ({"data": DATA[:49]}, r"\(49,\).*\(50,\)"),
         ({"data": []}, "empty"),
         ({"data": ["a"] * 50}, "real numbers"),
@@ -64,7 +69,7 @@ def test_region_refuses(grid, words):
         rk.region(KEY, NORMAL, DATA, grid=grid)
 
 
-@pytest.mark.parametrize("pair", [(1, 1), (2, 1), (0, np.nan), (0, np.inf), (0, 1, 2), 3])
+@pytest.mark.parametrize("pair", [(1, 1), (2, 1), (0, np.nan), (np.inf, np.inf), (0, 1, 2), 3])
 def test_bad_bounds_are_refused_by_name(pair):
     with pytest.raises(ValueError, match="'rate'"):
         rk.Model(NORMAL.simulate, {"mu": (0, 1), "rate": pair})
@@ -93,7 +98,8 @@ def test_a_search_has_no_silent_gradient():
     [
         (lambda key, t: t["mu"] + jnp.ones(50), "ignores its key"),
         (lambda key, t: t["mu"] + np.random.normal(size=50), "ignores its key"),
-        (lambda key, t: np.random.normal(t["mu"], size=50), "written in JAX"),
+        (lambda key, t: np.random.normal(t["mu"], size=50), "from_numpy"),
+        (lambda rng, t: rng.normal(t["mu"], size=50), "from_numpy"),
         (lambda key, t: {"x": jax.random.normal(key, (50,))}, "one array"),
     ],
 )

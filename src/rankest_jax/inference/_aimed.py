@@ -25,6 +25,8 @@ _TIED = 0.03
 _DEPTH_OF_A_TIE = 0.25
 # Ties and failed runs can make the threshold 0 or infinite, but the search needs a scale.
 _RADII = (0.5, 10)
+# A smaller lowering of Z comes from ties among counts, and says nothing of the fit.
+_NOTICEABLE = 0.25
 # Another mode is searched if so many of its half-widths would carry it past an end.
 _MODE_REACH = 2
 
@@ -92,7 +94,7 @@ class AimedTests:
 
         jobs = tuple(np.mgrid[-1 : len(roots.points), : 2 * self._count].reshape(2, -1))
         (heights, pvalue), _ = jax.lax.scan(search, (first.height, first.score[0]), jobs)
-        widened = (self._lowerings > 0).any() | (self._misfit > found.context.ceiling)
+        widened = (self._lowerings > _NOTICEABLE).any() | (self._misfit > found.context.ceiling)
         return Ends(-heights[: self._count], heights[self._count :], exist, widened, pvalue)
 
     def _target(self, end: Any) -> Callable[[jax.Array], jax.Array]:

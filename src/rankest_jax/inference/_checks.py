@@ -17,14 +17,16 @@ from rankest_jax.references import Reference
 Derived = tuple[tuple[str, Callable[[Theta], Any]], ...]
 
 MAX_M = 10**6
+MAX_DATA_SIZE = 10**8
 # A larger m gives a steadier threshold, so data of few numbers gets about so many in all.
 _FEWEST_M, _MOST_M, _CHEAP_VALUES = 200, 1000, 10_000
 
 
-def check_model(model: Any) -> Model:
+def check_model(model: Any, theta: Any = None) -> Model:
+    """`model`, which takes the form of its parameters from `theta` if it has no bounds."""
     if not isinstance(model, Model):
         raise TypeError(f"model must be a Model, as in Model(simulate, bounds); got {model!r}.")
-    return model
+    return model.for_theta(theta)
 
 
 def check_m(m: Any, size: int) -> int:
@@ -59,6 +61,7 @@ def check_progress(progress: Any) -> None:
 
 
 def check_data(data: Any) -> Any:
+    check_size(getattr(data, "shape", ()), MAX_DATA_SIZE, "The data", "Fit a random part of it.")
     data = as_floats(data, "data")
     if not data.size:
         raise ValueError(f"data is empty: its shape is {data.shape}.")
@@ -100,7 +103,7 @@ def check_derived(model: Model, derived: Any) -> Derived:
         if name in layout.names:
             raise ValueError(f"derived has {name!r}, which names a parameter. Choose another name.")
         shape = jax.eval_shape(
-            lambda theta, f=function: jnp.asarray(f(theta)), layout.unflatten(model.box.low)
+            lambda theta, f=function: jnp.asarray(f(theta)), layout.unflatten(model.stand_in)
         ).shape
         if shape:
             raise ValueError(f"derived[{name!r}] must give one number; got shape {shape}.")

@@ -14,6 +14,7 @@ from rankest_jax._blocking import map_each
 from rankest_jax.inference import _checks
 from rankest_jax.inference._estimate import Search
 from rankest_jax.inference._fit import run_fit
+from rankest_jax.inference._metering import metered
 from rankest_jax.inference._problem import Problem, Request
 from rankest_jax.inference._progress import in_pieces, piece_size
 from rankest_jax.inference._tables import Tabular, is_single
@@ -90,6 +91,7 @@ class Coverage(Tabular):
         return is_single(self.rate)
 
 
+@metered
 def coverage(
     key: jax.Array,
     model: Model,
@@ -108,6 +110,7 @@ def coverage(
     Args:
         intervals: Whether to `fit` each one too, for each parameter's coverage, width, bias and
             RMSE. That takes some 50 times as long. A missing interval counts as not covering.
+            If a bound is infinite, the fits start at θ.
         progress: Whether to show a bar. By default it shows on long work, and never under `jit`.
         key, model, theta, level, m, reference, batch_size: As in `rank` and `fit`.
 
@@ -119,10 +122,15 @@ def coverage(
     """
     if as_count(repeats, "repeats", least=2) > MAX_REPEATS:
         raise ValueError(f"repeats may be at most {MAX_REPEATS:,}; got {repeats:,}.")
-    blank = np.zeros(_checks.check_model(model).output_type().shape, np.float32)
+    model = _checks.check_model(model, theta)
+    blank = np.zeros(model.output_type().shape, np.float32)
     request = Request.of(key, model, blank, reference, m, batch_size)
     vector, highest = _checks.check_theta(model, theta), ranks.highest_accepted(level, request.m)
-    search = Search.of(request, None, None, None) if intervals else None
+    search = (
+        Search.of(request, None if model.box.is_finite else theta, None, None)
+        if intervals
+        else None
+    )
 
     work = functools.partial(_repeat, request, search, vector, highest)
     limit = piece_size(request, _RANKS_PER_FIT if intervals else 1)
@@ -141,7 +149,7 @@ def _repeat(
     def once(index: jax.Array) -> Any:
         data_key, key = jax.random.split(jax.random.fold_in(request.key, index))
         theta, allowed = model.safe_theta(vector)
-        data, succeeded = draw(model, theta, data_key)
+        data, succeeded, _ = draw(model, theta, data_key)
         own = dataclasses.replace(request, key=key, data=data)
         problem = Problem(own)
         rank = jnp.where(succeeded & allowed, problem.rank(problem.slots(vector)), 0)
@@ -171,7 +179,7 @@ def _summarise(
         estimates, low, high, ok = fits
         misses = estimates - truth
         # Squares of very small or very large numbers would leave the range of a float.
-        unit = request.model.box.high - request.model.box.low
+        unit = request.model.box.stretch(truth)
         square, square_error = mean_and_error((misses / unit) ** 2)
         rmse = (
             unit

@@ -12,8 +12,8 @@ from rankest_jax._autodiff import derivative_of, frozen, not_differentiable, wit
 from rankest_jax.inference import _checks
 from rankest_jax.inference._implicit import differentiable_root
 from rankest_jax.inference._linearisation import with_linearisation
+from rankest_jax.inference._metering import metered_search
 from rankest_jax.inference._problem import Problem, Request, Summaries
-from rankest_jax.inference._progress import with_counter
 from rankest_jax.inference._results import MESSAGES, Estimate, Status, Trace
 from rankest_jax.inference._roots import Roots, find_roots
 from rankest_jax.inference._scan import promising, scan_box
@@ -28,7 +28,7 @@ from rankest_jax.references._simulated_score import SimulatedScore
 
 ResultT = TypeVar("ResultT", bound=Estimate)
 
-MAX_SEARCHED_PARAMETERS = 50
+MAX_SEARCHED_PARAMETERS, MAX_LOCAL_PARAMETERS = 50, 1000
 _REJECTION_LEVEL = 0.01
 # Closer to a bound than this share of the optimiser's scale counts as touching it.
 _TOUCHING = 0.01
@@ -45,6 +45,7 @@ def estimate(
     m: int | None = None,
     reference: Reference | None = None,
     batch_size: int | None = None,
+    max_simulations: int | None = None,
     progress: bool | None = None,
 ) -> Estimate:
     """The θ that minimises the smoothed rank of the data, with the key held fixed.
@@ -53,12 +54,15 @@ def estimate(
     differentiable in the data and in the model's `args`.
 
     Args:
-        init: Where the optimiser starts. By default a search of the whole box decides.
+        init: Where the optimiser starts. By default a search of the whole box decides. Infinite
+            bounds need it, and so does `bounds=None`, where it may be any pytree.
         optimizer: One from `optimizers`. The default is Gauss-Newton for the simulated score. For
             other references it is Kiefer-Wolfowitz for one parameter and SPSA for more.
         tau: As in `ranks.smoothed_rank`.
-        progress: Whether to show a bar, which counts the values of θ that were tried. By default it
-            shows on long work, and never under `jit`.
+        max_simulations: A hard budget of runs. When it is spent the result is the best θ so far,
+            with the status `OUT_OF_BUDGET`.
+        progress: Whether to show a bar, which counts runs. By default it shows on long work, and
+            never under `jit`.
         key, model, data, m, reference, batch_size: As in `rank`.
 
     >>> from rankest_jax import models
@@ -67,9 +71,13 @@ def estimate(
     >>> print(result.ok, abs(result.theta["rate"] - 2) < 0.5)
     True True
     """
-    request = Request.of(key, model, data, reference, m, batch_size)
-    search = Search.of(request, init, optimizer, tau)
-    return refusing_false_gradient(with_counter(_estimate, request, search, progress=progress))
+
+    def search(model: Model) -> Estimate:
+        request = Request.of(key, model, data, reference, m, batch_size)
+        return refusing_false_gradient(_estimate(request, Search.of(request, init, optimizer, tau)))
+
+    model = _checks.check_model(model, init)
+    return metered_search(search, model, (key, data, init), max_simulations, progress)
 
 
 def objective(
@@ -108,10 +116,11 @@ class Search:
     @classmethod
     def of(cls, request: Request, init: Any, optimizer: Any, tau: Any) -> "Search":
         model, is_score = request.model, isinstance(request.reference, SimulatedScore)
-        if model.box.size > MAX_SEARCHED_PARAMETERS:
+        check_searchable(model, is_local=init is not None and not is_score)
+        if init is None and not model.box.is_finite:
             raise ValueError(
-                f"A search takes at most {MAX_SEARCHED_PARAMETERS} parameters, and the model has "
-                f"{model.box.size}. Minimise smoothed_rank in an optax loop of your own."
+                f"The bounds of {model.box.unbounded_labels} are infinite, so the box cannot be "
+                "searched. Give init=, or finite bounds."
             )
         if optimizer is None and is_score:
             optimizer = optimizers.gauss_newton()
@@ -127,6 +136,15 @@ class Search:
             raise ValueError(NEEDS_LINEARISATION)
         start = None if init is None else _checks.check_theta(model, init, "init")
         return cls(start, optimizer, _checks.check_tau(tau))
+
+
+def check_searchable(model: Model, is_local: bool) -> None:
+    if model.box.size > (MAX_LOCAL_PARAMETERS if is_local else MAX_SEARCHED_PARAMETERS):
+        raise ValueError(
+            f"The model has {model.box.size} parameters. A search takes at most "
+            f"{MAX_SEARCHED_PARAMETERS}, or {MAX_LOCAL_PARAMETERS:,} in estimate with init= and a "
+            "reference such as references.mmd(). Minimise smoothed_rank in your own optax loop."
+        )
 
 
 class Found(NamedTuple):
@@ -149,7 +167,8 @@ def find(problem: Problem, search: Search, all_modes: bool = False) -> Found:
     start, roots = None, None
     if search.init is not None:
         sound, start = problem.is_sound(search.init), box.to_unit(search.init)
-    close = promising(problem) if start is None or all_modes else None
+    close = promising(problem, start) if start is None or all_modes else None
+    has_start = close is None or start is not None or jnp.isfinite(close.values.min())
     if by_roots:
         state, path, roots = find_roots(key, search.optimizer, smoothed, start, close, all_modes)
     else:
@@ -178,8 +197,10 @@ def find(problem: Problem, search: Search, all_modes: bool = False) -> Found:
         Status.REJECTED: rejected,
     }
     margin, blank = _TOUCHING * state.scale, jnp.where(found & trusted, 0, jnp.nan)
+    # Runs that a budget refused look like failures, which must not hide the best θ so far.
+    is_given = (found & trusted) | (sound & has_start & problem.model.is_spent(pvalue))
     estimate = Estimate(
-        vector=vector + blank,
+        vector=jnp.where(is_given, vector, jnp.nan),
         status=jnp.select(list(faults.values()), [int(status) for status in faults], Status.OK),
         converged=found & trusted & state.converged,
         rank=jnp.where(sound, problem.rank(slots), 0),
@@ -191,6 +212,8 @@ def find(problem: Problem, search: Search, all_modes: bool = False) -> Found:
             path.values + blank,
             state.iteration,
         ),
+        failed_share=summaries.failed_share + blank,
+        simulations=None,
         layout=box.layout,
         m=problem.m,
     )
@@ -204,7 +227,8 @@ def rejects(pvalue: jax.Array, m: int) -> jax.Array:
 
 
 def refusing_false_gradient(result: ResultT) -> ResultT:
-    if not is_traced(result.status) and int(result.status) == Status.NO_GRADIENT:
+    # Waiting in this way lets Ctrl-C through, which converting the array does not.
+    if not is_traced(result.status) and jax.block_until_ready(result.status) == Status.NO_GRADIENT:
         raise ValueError(MESSAGES[Status.NO_GRADIENT])
     return result
 

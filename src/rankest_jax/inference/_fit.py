@@ -11,11 +11,18 @@ import jax.numpy as jnp
 from rankest_jax import ranks
 from rankest_jax._autodiff import not_differentiable
 from rankest_jax.inference._aimed import AimedTests
-from rankest_jax.inference._checks import Derived, check_derived
+from rankest_jax.inference._checks import Derived, check_derived, check_model
 from rankest_jax.inference._ends import Ends, Targets
-from rankest_jax.inference._estimate import Found, Search, find, refusing_false_gradient, rejects
+from rankest_jax.inference._estimate import (
+    Found,
+    Search,
+    check_searchable,
+    find,
+    refusing_false_gradient,
+    rejects,
+)
+from rankest_jax.inference._metering import metered_search
 from rankest_jax.inference._problem import Problem, Request
-from rankest_jax.inference._progress import with_counter
 from rankest_jax.inference._projection import projected_ends
 from rankest_jax.inference._results import Fit, Status
 from rankest_jax.model import Model
@@ -37,6 +44,7 @@ def fit(
     m: int | None = None,
     reference: Reference | None = None,
     batch_size: int | None = None,
+    max_simulations: int | None = None,
     progress: bool | None = None,
 ) -> Fit:
     """An estimate, an interval for each parameter, and a verdict on the model.
@@ -49,13 +57,21 @@ def fit(
         level: The confidence level. It is rounded up to a multiple of 1/m.
         derived: Name → a smooth function of θ, written in JAX, that gives one number. Each gets
             an estimate and an interval too.
+        max_simulations: As in `estimate`. If the budget runs out there are no intervals, since an
+            unfinished search would leave them too narrow.
         key, model, data, init, optimizer, tau, m, reference, batch_size, progress: As in
             `estimate`.
     """
-    request = Request.of(key, model, data, reference, m, batch_size)
-    highest = ranks.highest_accepted(level, request.m)
-    inputs = Search.of(request, init, optimizer, tau), highest, check_derived(model, derived)
-    return refusing_false_gradient(with_counter(run_fit, request, *inputs, progress=progress))
+
+    def search(model: Model) -> Fit:
+        request = Request.of(key, model, data, reference, m, batch_size)
+        highest = ranks.highest_accepted(level, request.m)
+        inputs = Search.of(request, init, optimizer, tau), highest, check_derived(model, derived)
+        return refusing_false_gradient(run_fit(request, *inputs))
+
+    model = check_model(model, init)
+    check_searchable(model, is_local=False)
+    return metered_search(search, model, (key, data, init), max_simulations, progress)
 
 
 def search_ends(

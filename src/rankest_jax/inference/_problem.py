@@ -29,20 +29,18 @@ class Request:
     reference: Reference
     m: int = dataclasses.field(metadata={"static": True})
     batch_size: int | None = dataclasses.field(metadata={"static": True})
-    on_each_theta: Callable[[Any], None] | None = dataclasses.field(
-        default=None, metadata={"static": True}
-    )
 
     @classmethod
     def of(cls, key: Any, model: Any, data: Any, reference: Any, m: Any, batch: Any) -> "Request":
         key, model = as_key(key), _checks.check_model(model)
         data, reference = _checks.check_data(data), _checks.check_reference(reference)
+        m = _checks.check_m(m, data.size)
         return cls(
             key,
             model if reference.uses_structure else model.unprobed(),
             data,
             reference,
-            _checks.check_m(m, data.size),
+            m,
             None if batch is None else as_count(batch, "batch_size"),
         )
 
@@ -62,6 +60,12 @@ class Summaries(NamedTuple):
     partnered: jax.Array
     """False where the slot's own extra sample never succeeded."""
     valid: jax.Array
+    failures: jax.Array
+    """How many attempts at the slot's alternative failed."""
+
+    @property
+    def failed_share(self) -> jax.Array:
+        return (self.failures[1:] > 0).mean(dtype=float)
 
     def slots(self, values: jax.Array) -> Slots:
         """The slots, with `values` as their reference variables."""
@@ -78,7 +82,6 @@ class Problem:
         data = _checks.like_simulations(self.model, request.data)
         self.data_is_finite = all_finite(data)
         self.data = jnp.where(self.data_is_finite, data, 0)
-        self._on_each_theta = request.on_each_theta
         self.streams = Streams.of(request.key)
         self.slot_keys = self.streams.slot_keys(self.m)
         # Rounding can depend on a data set's place in a batch. The observed one takes a random
@@ -86,10 +89,17 @@ class Problem:
         shift = (jax.random.bits(self.streams.order, dtype="uint32") % self.m).astype(int)
         self._order, self._places = ((jnp.arange(self.m) + s) % self.m for s in (shift, -shift))
 
-        self._batch_size = request.batch_size or _batch_size(self.reference, data.size)
+        self._batch_size = request.batch_size or _batch_size(self.model, self.reference, data.size)
         smooth = self.reference.uses_structure and is_smooth(self.model)
         sample = jax.ShapeDtypeStruct(data.shape, data.dtype)
-        self.pilot = Pilot(self.model, self.streams.pilot, sample, self._batch_size, smooth)
+        self.pilot = Pilot(
+            self.model,
+            self.streams.pilot,
+            sample,
+            self._batch_size,
+            smooth,
+            self.model.structure.continuous,
+        )
         self.points_per_batch = self._batch_size // self.m
         self.search_points = min(self.points_per_batch, _blocking.for_device().search_points)
         # A search calls these from several places; this way they are traced once.
@@ -145,8 +155,6 @@ class Problem:
         )
 
     def _context(self, vector: jax.Array) -> Any:
-        if self._on_each_theta:
-            jax.debug.callback(self._on_each_theta, vector)
         return self.reference.prepare(self.model.safe_theta(vector)[0], self.pilot)
 
     def summaries(self, vector: jax.Array, context: Any) -> Summaries:
@@ -165,20 +173,23 @@ class Problem:
         """`inputs` is everything that a derivative can flow from."""
         model, theta, data, context = inputs
         keys, paired = self.slot_keys[slots], self.reference.paired
-        runs, succeeded = draw(model, theta, keys[:, : 2 if paired else 1])
+        runs, succeeded, failures = draw(model, theta, keys[:, : 2 if paired else 1])
         samples = jax.vmap(jnp.where, (0, None, 0))(slots == 0, data, runs[:, 0])
         summaries = jax.vmap(self.reference.summarise, (None, 0, 0, 0))(
             context, samples, runs[:, 1] if paired else None, keys[:, 2]
         )
-        return Summaries(summaries, succeeded[:, 1:].all(1), succeeded[:, 0] | (slots == 0))
+        return Summaries(
+            summaries, succeeded[:, 1:].all(1), succeeded[:, 0] | (slots == 0), failures[:, 0]
+        )
 
     def combine(self, context: Any, summaries: Summaries) -> Slots:
         return summaries.slots(self.reference.combine(context, summaries.values))
 
 
-def _batch_size(reference: Reference, size: int) -> int:
+def _batch_size(model: Model, reference: Reference, size: int) -> int:
     blocking = _blocking.for_device()
-    if not reference.uses_structure:
+    # Each batch of a Python simulator is a call back, and the most that its workers can share.
+    if model.is_python or not reference.uses_structure:
         return max(blocking.simulated_values // (size * (1 + reference.paired)), 1)
     limit = max(min(blocking.summarised_values // size, blocking.summarised_runs), 1)
     unit = runs_per_unit(size)

@@ -17,7 +17,7 @@ def least_rank(
     """The least rank with those `entries` at `values`, from each row of `seeds` that is not NaN."""
     box, held = problem.model.box, np.array(entries)
     free = np.setdiff1d(np.arange(box.size), held)
-    base = box.to_unit(jnp.asarray(box.low, float).at[held].set(values))
+    base = box.to_unit(jnp.asarray(problem.model.stand_in, float).at[held].set(values))
     objective = problem_objective(problem, search.tau).restricted(base, free)
 
     def from_seed(state: Any) -> Any:

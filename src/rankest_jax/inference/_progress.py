@@ -1,6 +1,5 @@
 """Long work in short compiled pieces, so that it can show its progress and be interrupted."""
 
-import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from tqdm.auto import tqdm
 
-from rankest_jax import _blocking
+from rankest_jax import _blocking, _ledger
 from rankest_jax._arrays import is_traced
 from rankest_jax.inference._checks import check_progress
 from rankest_jax.inference._problem import Request
@@ -19,11 +18,6 @@ _BATCHES_PER_PIECE = 8
 # A data set of fewer numbers takes as long as one of so many.
 _LEAST_SIZE = 50
 _QUIET_SECONDS = 2
-# The numbers in all slots together, from which a search takes seconds.
-_LONG_SEARCH_VALUES = 400_000
-
-# Compiled code is shared between calls, so it finds the current bar here.
-_counters: list[tqdm] = []
 
 
 def bar(progress: bool | None, **options: Any) -> tqdm:
@@ -56,36 +50,9 @@ def _pieces(work: Callable[[Any], Any], indices: np.ndarray, size: int, shown: t
     for start in range(0, len(indices), size):
         piece = indices[start : start + size]
         yield jax.device_get(work(np.resize(piece, size)))
+        _ledger.raise_errors()
         shown.update(len(piece))
 
 
 def _join(pieces: list[Any], count: int) -> Any:
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *pieces)
-
-
-def with_counter(search: Callable[..., Any], request: Request, *inputs: Any, progress: Any) -> Any:
-    """A compiled `search`, with a bar that counts the values of θ that it tries.
-
-    Counting takes a call back into Python, so by default quick searches do without it.
-    """
-    check_progress(progress)
-    is_long = request.m * request.data.size >= _LONG_SEARCH_VALUES
-    if not (is_long if progress is None else progress) or _under_a_trace(request, inputs):
-        return search(request, *inputs)
-    with bar(progress, unit=" θ") as shown:
-        _counters.append(shown)
-        try:
-            counted = dataclasses.replace(request, on_each_theta=_count)
-            return jax.block_until_ready(search(counted, *inputs))
-        finally:
-            _counters.pop()
-
-
-def _under_a_trace(*inputs: Any) -> bool:
-    # Under `jit` even a sum of constants is traced, although all the inputs may be concrete.
-    return is_traced((inputs, jnp.add(0, 0)))
-
-
-def _count(_: Any) -> None:
-    for shown in _counters[-1:]:
-        shown.update()

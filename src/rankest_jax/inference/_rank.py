@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from rankest_jax import ranks
 from rankest_jax._arrays import as_key
 from rankest_jax.inference import _checks
+from rankest_jax.inference._metering import metered
 from rankest_jax.inference._problem import Problem, Request
 from rankest_jax.model import Model
 from rankest_jax.parameters import Theta
@@ -18,6 +19,7 @@ from rankest_jax.sampling import Streams, draw
 _MAX_SAMPLED_VALUES = 2**30
 
 
+@metered
 def rank(
     key: jax.Array,
     model: Model,
@@ -49,10 +51,12 @@ def rank(
     >>> print(rank(key, model, data, {"mu": 4.0, "sigma": 3.0}))
     200
     """
+    model = _checks.check_model(model, theta)
     request = Request.of(key, model, data, reference, m, batch_size)
     return _at(request, _checks.check_theta(model, theta)).rank
 
 
+@metered
 def pvalue(
     key: jax.Array,
     model: Model,
@@ -67,10 +71,12 @@ def pvalue(
 
     It is NaN where `rank` is 0.
     """
+    model = _checks.check_model(model, theta)
     request = Request.of(key, model, data, reference, m, batch_size)
     return _at(request, _checks.check_theta(model, theta)).pvalue
 
 
+@metered
 def reference_values(
     key: jax.Array,
     model: Model,
@@ -85,10 +91,12 @@ def reference_values(
 
     A Z that is not finite is +∞. A slot whose simulation never succeeded is NaN.
     """
+    model = _checks.check_model(model, theta)
     request = Request.of(key, model, data, reference, m, batch_size)
     return _at(request, _checks.check_theta(model, theta)).values
 
 
+@metered
 def smoothed_rank(
     key: jax.Array,
     model: Model,
@@ -106,6 +114,7 @@ def smoothed_rank(
     simulator that jumps as θ moves, such as one that draws counts, that derivative misses the jumps
     and is no guide to θ.
     """
+    model = _checks.check_model(model, theta)
     request = Request.of(key, model, data, reference, m, batch_size)
     return _smoothed_rank(request, _checks.check_theta(model, theta), _checks.check_tau(tau))
 
@@ -117,9 +126,11 @@ class Samples(NamedTuple):
     """The m extra samples. Slot i is paired with `extras[i]`, and the data with `extras[0]`."""
 
 
+@metered
 def sample(key: jax.Array, model: Model, theta: Theta, *, m: int | None = None) -> Samples:
     """The data sets that the other verbs simulate from `key`. One that never succeeded is NaN."""
-    key, vector = as_key(key), _checks.check_theta(_checks.check_model(model), theta)
+    model = _checks.check_model(model, theta)
+    key, vector = as_key(key), _checks.check_theta(model, theta)
     return _sample(key, model.unprobed(), vector, _checks.check_m(m, model.output_type().size))
 
 
@@ -152,7 +163,7 @@ def _sample(key: jax.Array, model: Model, vector: jax.Array, m: int) -> Samples:
     shape = (2 * m, *model.output_type().shape)
     _checks.check_size(shape, _MAX_SAMPLED_VALUES, "The samples", "Use a smaller m.")
     theta, allowed = model.safe_theta(vector)
-    runs, succeeded = draw(model, theta, Streams.of(key).slot_keys(m)[:, :2])
+    runs, succeeded, _ = draw(model, theta, Streams.of(key).slot_keys(m)[:, :2])
     runs = jax.vmap(jax.vmap(jnp.where, (0, 0, None)), (0, 0, None))(
         succeeded & allowed, runs, jnp.nan
     )

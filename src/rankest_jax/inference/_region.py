@@ -14,12 +14,15 @@ from rankest_jax import ranks
 from rankest_jax._arrays import all_finite
 from rankest_jax._blocking import map_each
 from rankest_jax.inference import _grid
+from rankest_jax.inference._checks import check_model
 from rankest_jax.inference._estimate import Search
+from rankest_jax.inference._metering import metered
 from rankest_jax.inference._problem import Problem, Request
 from rankest_jax.inference._profile import least_rank
 from rankest_jax.inference._progress import bar, in_pieces, on_indices, piece_size
 from rankest_jax.inference._tables import is_single, members
 from rankest_jax.model import Model
+from rankest_jax.parameters import Theta
 from rankest_jax.references import Reference
 
 _RANKS_PER_PROJECTED_POINT = 20
@@ -75,6 +78,7 @@ class Region:
         return self.message if is_single(self.volume) else f"Region(volume={self.volume!r})"
 
 
+@metered
 def region(
     key: jax.Array,
     model: Model,
@@ -82,6 +86,7 @@ def region(
     *,
     grid: Mapping[str, Any] | None = None,
     project: Sequence[str] | None = None,
+    init: Theta | None = None,
     level: float = 0.95,
     m: int | None = None,
     reference: Reference | None = None,
@@ -95,6 +100,7 @@ def region(
             three parameters it may be left out, and is then laid around all the region's modes.
         project: Names, such as a pair, on which to project the region. The grid is then of those
             alone, and each rank is the least that a search over the other parameters finds.
+        init: Where the search for the region starts. Infinite bounds need it, or a whole grid.
         level: The confidence level. It is rounded up to a multiple of 1/m.
         progress: Whether to show a bar. By default it shows on long work, and never under `jit`.
         key, model, data, m, reference, batch_size: As in `rank`.
@@ -105,6 +111,7 @@ def region(
     >>> print(region(key, model, data, grid={"rate": [0.2, 2.0, 20.0]}).mask)
     [False  True False]
     """
+    model = check_model(model, init)
     request = Request.of(key, model, data, reference, m, batch_size)
     highest = ranks.highest_accepted(level, request.m)
     entries = _check_projection(project, model.box.layout.labels)
@@ -113,7 +120,7 @@ def region(
     chosen = None if grid is None else _grid.checked_grid(grid, labels)
     if chosen is None or is_projected:
         _grid.check_can_survey(request, len(entries) if chosen is None else 1)
-        search = Search.of(request, None, None, None)
+        search = Search.of(request, init, None, None)
         survey = jax.device_get(_grid.survey(request, search, highest))
     chosen = chosen or _grid.chosen_grid(model.box, survey, entries)
 

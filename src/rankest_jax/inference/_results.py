@@ -2,9 +2,10 @@
 
 import dataclasses
 import enum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from rankest_jax.inference._tables import Tabular, is_single, members
@@ -21,6 +22,7 @@ class Status(enum.IntEnum):
     NOT_CONVERGED = 4
     REJECTED = 5
     EMPTY_REGION = 6
+    OUT_OF_BUDGET = 7
 
 
 MESSAGES = {
@@ -42,6 +44,10 @@ MESSAGES = {
         "the search may have been trapped, so try without."
     ),
     Status.EMPTY_REGION: "No θ was found in the region, so there are no intervals.",
+    Status.OUT_OF_BUDGET: (
+        "The budget of simulations ran out, so this is only the best θ so far. Raise "
+        "max_simulations."
+    ),
 }
 
 
@@ -77,6 +83,11 @@ class Estimate(Tabular):
     at_bound: jax.Array
     """For each entry of `vector`: −1 at its lower bound, 1 at its upper bound, otherwise 0."""
     trace: Trace
+    failed_share: jax.Array
+    """The share of the simulator's runs that fail at θ."""
+    simulations: Any
+    """How many runs were made, if they were counted: for an eager call with a Python simulator, a
+    budget or `progress=True`."""
     layout: Layout = dataclasses.field(metadata={"static": True})
     m: int = dataclasses.field(metadata={"static": True})
 
@@ -98,8 +109,25 @@ class Estimate(Tabular):
         verdict = _REJECTED_AT_A_BOUND if is_pressed else MESSAGES[status]
         return " ".join([verdict, *self._remarks()])
 
+    def with_simulations(self, used: int, ran_out: bool) -> Self:
+        return dataclasses.replace(
+            self, simulations=used, **(self._unfinished() if ran_out else {})
+        )
+
+    def _unfinished(self) -> dict[str, Any]:
+        """The fields that change if the budget ran out, as refused runs passed for failures."""
+        return {
+            "status": jnp.full_like(self.status, Status.OUT_OF_BUDGET),
+            **{
+                name: jnp.zeros_like(getattr(self, name))
+                for name in ("converged", "rejected", "rank")
+            },
+            **dict.fromkeys(("fit_pvalue", "failed_share"), self.fit_pvalue * np.nan),
+        }
+
     def _remarks(self) -> list[str]:
-        return [
+        failures = f"{self.failed_share:.0%} of the simulator's runs fail at the estimate."
+        return [failures] * bool(self.failed_share > 0) + [
             f"The estimate of {label} is at its {'lower' if side < 0 else 'upper'} bound."
             for label, side in zip(self.layout.labels, np.asarray(self.at_bound), strict=True)
             if side
@@ -112,7 +140,8 @@ class Estimate(Tabular):
         return [self._footer(), self.message]
 
     def _footer(self) -> str:
-        return f"m = {self.m}, p-value of the fit {float(self.fit_pvalue):.3g}"
+        counted = "" if self.simulations is None else f", {self.simulations:,} simulations"
+        return f"m = {self.m}, p-value of the fit {float(self.fit_pvalue):.3g}{counted}"
 
     def _is_single(self) -> bool:
         return is_single(self.status)
@@ -137,7 +166,7 @@ class Fit(Estimate):
 
     @property
     def intervals(self) -> dict[str, tuple[jax.Array, jax.Array]]:
-        low, high = self.layout.unflatten(self.low), self.layout.unflatten(self.high)
+        low, high = self.layout.by_name(self.low), self.layout.by_name(self.high)
         return {name: (low[name], high[name]) for name in low} | {
             name: (self.derived_rows[..., i, 1], self.derived_rows[..., i, 2])
             for i, name in enumerate(self.derived_names)
@@ -147,6 +176,13 @@ class Fit(Estimate):
     def derived(self) -> dict[str, jax.Array]:
         """The derived quantities at the estimate."""
         return {name: self.derived_rows[..., i, 0] for i, name in enumerate(self.derived_names)}
+
+    def _unfinished(self) -> dict[str, Any]:
+        return super()._unfinished() | {
+            **dict.fromkeys(("low", "high"), self.low * np.nan),
+            **{name: jnp.zeros_like(getattr(self, name)) for name in ("reaches_bound", "widened")},
+            "derived_rows": self.derived_rows.at[:, 1:].set(np.nan),
+        }
 
     def _remarks(self) -> list[str]:
         remarks = super()._remarks()

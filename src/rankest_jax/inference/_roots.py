@@ -80,7 +80,7 @@ def find_roots(
         retry = choosing & inward.any() & ~runs.retried & objective.allows(point + inward)
         waiting = runs.waiting & (apart | elsewhere) & (jnp.fmin(oddness, runs.least) > _TYPICAL)
         oddness += _BOUND_PENALTY * inward.any()
-        better = choosing & ((oddness < runs.least) | jnp.isinf(runs.least))
+        better = choosing & ((oddness < runs.least) | (runs.made == 0))
         misfit = jnp.where(defined, (site.observed**2).sum(), jnp.inf)
         root = Roots(point, site.context.jacobian, misfit)
         return _Runs(

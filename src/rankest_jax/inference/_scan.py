@@ -1,6 +1,7 @@
 """Finding where in the box to start. This may use the data freely: it never touches the rank."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -23,11 +24,17 @@ _VALUES, _RUNS = 1000, 8
 _ROWS, _COLUMNS, _CORRELATED_COLUMNS = 2048, 32, 8
 
 
-def promising(problem: Problem) -> Path:
-    """Points of the unit cube where simulations look like the data, and how unlike it they are."""
-    size = problem.model.box.size
+def promising(problem: Problem, start: jax.Array | None) -> Path:
+    """Points of the unit cube where simulations look like the data, and how unlike it they are.
+
+    Where a bound is infinite, only the neighbourhood of `start` is searched.
+    """
+    box, distance = problem.model.box, _distance(problem)
+    size, near = box.size, functools.partial(box.near, 0.5 if start is None else start)
+    distance = distance.of(near)
     spread = _spread_points(tries=8, members=16 + 8 * size, size=size)
-    return evolve(_distance(problem), spread, generations=10 + 5 * size, neighbours=4 + 2 * size)[0]
+    found = evolve(distance, spread, generations=10 + 5 * size, neighbours=4 + 2 * size)[0]
+    return found._replace(points=near(found.points))
 
 
 def scan_box(objective: Objective, close: Path) -> Path:
@@ -90,7 +97,7 @@ def _distance(problem: Problem) -> Objective:
     keys = problem.slot_keys[: np.clip(_VALUES // problem.data.size, 1 + varying, _RUNS), 1]
 
     def value(point: jax.Array) -> jax.Array:
-        runs, succeeded = draw(model, model.safe_theta(model.box.from_unit(point))[0], keys)
+        runs, succeeded, _ = draw(model, model.safe_theta(model.box.from_unit(point))[0], keys)
         runs = jax.vmap(part)(runs)
         gaps, correlations = (
             jnp.abs(simulated.mean(0, where=succeeded[:, None]) - seen)

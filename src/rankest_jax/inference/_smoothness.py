@@ -19,7 +19,7 @@ def has_true_slope(problem: Problem, point: jax.Array, scale: jax.Array) -> jax.
 
     def simulate(at: jax.Array) -> tuple[jax.Array, jax.Array]:
         theta, allowed = model.safe_theta(model.box.from_unit(at))
-        runs, succeeded = draw(model, theta, keys)
+        runs, succeeded, _ = draw(model, theta, keys)
         return runs.reshape(len(keys), -1), succeeded & allowed
 
     def holds_along(move: jax.Array) -> jax.Array:

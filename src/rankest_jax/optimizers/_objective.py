@@ -43,6 +43,13 @@ class Objective:
     def allows(self, point: jax.Array) -> jax.Array:
         return jnp.array(True) if self.feasible is None else self.feasible(point)
 
+    def of(self, outer: Callable[[jax.Array], jax.Array]) -> "Objective":
+        """The value at `outer(point)`, with no linearisation."""
+        feasible = self.feasible and (lambda point: self.allows(outer(point)))
+        return Objective(
+            lambda point: self.value(outer(point)), feasible, self.tolerance, self.batch_size
+        )
+
     def restricted(self, base: jax.Array, free: Any) -> "Objective":
         """A function of the coordinates `free` alone, with the others as in `base`."""
 
@@ -59,9 +66,7 @@ class Objective:
             return self.residual(here, whole(point))
 
         return dataclasses.replace(
-            self,
-            value=lambda point: self.value(whole(point)),
-            feasible=self.feasible and (lambda point: self.allows(whole(point))),
+            self.of(whole),
             linearise=self.linearise and linearise,
             residual=self.residual and residual,
         )

@@ -21,7 +21,7 @@ TOLERANCE = 0.01
 
 # A smaller gain, as a share of that distance, does not earn another round.
 _WORTH_A_ROUND = 0.02
-_READINGS_PER_LINE, _ROUNDS, _FAILED_ROUNDS = 12, 12, 2
+_READINGS_PER_LINE, _ROUNDS, _FAILED_ROUNDS = 20, 12, 2
 # In standard errors: how far outside the set a point may be and still stand for its edge.
 _NEAR = 0.1
 _LONGEST_MOVE = 0.3

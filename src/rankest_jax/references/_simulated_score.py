@@ -126,7 +126,7 @@ class SimulatedScore(Reference):
             return jnp.linalg.norm(times(change, whitener.T)) / _SECANT_SPAN
 
         # The user's features may count, or pick an order statistic, which autodiff would misread.
-        pilot = pilot if self.features is None else pilot._replace(smooth=False)
+        pilot = pilot if self.features is None else pilot._replace(smooth=False, continuous=False)
         tangent_runs = max(
             _TANGENT_VALUES // pilot.sample.size,
             _SERIES_TANGENT_RUNS * pilot.model.structure.dependent,

@@ -19,6 +19,7 @@ Summary = Callable[[jax.Array], jax.Array]
 # Steps are powers of two, so that they stay put under a small change of θ.
 _LONGEST, _SHORTEST = -2, -22
 _ADAPTATIONS = 6
+_SHORTENING = 4
 
 
 def slopes(
@@ -36,7 +37,13 @@ def slopes(
         tangent_runs, secant_runs: How many runs to average, for autodiff and for differences.
     """
     tangents = functools.partial(_tangents, pilot, vector, summary, tangent_runs)
-    secants = functools.partial(_secants, pilot, vector, summary, excess, secant_runs)
+    # Without jumps a difference has little noise, so it can be short, which spares it a bias.
+    shortening, runs = (
+        (_SHORTENING, min(tangent_runs, secant_runs)) if pilot.continuous else (1, secant_runs)
+    )
+    secants = functools.partial(
+        _secants, pilot, vector, summary, lambda change: shortening * excess(change), runs
+    )
     if isinstance(pilot.smooth, bool):
         return tangents() if pilot.smooth else secants()
     return jax.lax.cond(pilot.smooth, tangents, secants)
@@ -87,7 +94,9 @@ def _secants(
             following = jnp.clip(exponent + correction, _SHORTEST, _LONGEST)
             return following, attempt + 1, jnp.abs(following - exponent) > 1
 
-        start = jnp.array(-2 - (pilot.sample.size.bit_length() + 1) // 2, int)
+        start = jnp.array(
+            -2 - (pilot.sample.size.bit_length() + 1) // 2 - 2 * pilot.continuous, int
+        )
         exponent = jax.lax.while_loop(
             lambda state: state[2] & (state[1] < _ADAPTATIONS), adapt, (start, 0, True)
         )[0]

@@ -1,0 +1,42 @@
+"""NumPy versions of three benchmark models, and the summaries that are usual for them in ABC."""
+
+import time
+
+import numpy as np
+
+
+def normal(rng, theta):
+    return theta["mu"] + theta["sigma"] * rng.standard_normal(50)
+
+
+def g_and_k(rng, theta):
+    z = rng.standard_normal(1000)
+    skew = 1 + 0.8 * np.tanh(theta["g"] * z / 2)
+    return theta["A"] + theta["B"] * skew * z * (1 + z**2) ** theta["k"]
+
+
+def poisson(rng, theta):
+    return rng.poisson(theta["rate"], 100)
+
+
+def busy_normal(rng, theta):
+    """Takes a millisecond of a core."""
+    end = time.process_time() + 1e-3
+    while time.process_time() < end:
+        pass
+    return normal(rng, theta)
+
+
+def mean_and_deviation(sample):
+    return np.array([sample.mean(), sample.std()])
+
+
+def octiles(sample):
+    return np.quantile(sample, np.arange(1, 8) / 8)
+
+
+MODELS = {
+    "normal": (normal, mean_and_deviation),
+    "g_and_k": (g_and_k, octiles),
+    "poisson": (poisson, mean_and_deviation),
+}

@@ -1,0 +1,184 @@
+"""Running a Python simulator from compiled code, here or on an executor's workers."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Executor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rankest_jax import _ledger
+from rankest_jax.parameters import Box
+
+# A chunk should take long enough to hide the cost of sending it.
+_CHUNK_SECONDS, _MOST_CHUNKS = 0.01, 256
+
+
+@dataclasses.dataclass(frozen=True)
+class _Job:
+    """All that a worker needs."""
+
+    simulate: Callable[..., Any]
+    args: tuple[Any, ...]
+    box: Box
+    shape: tuple[int, ...] | None = None
+
+    def once(self, rng: np.random.Generator, theta: dict[str, Any]) -> np.ndarray:
+        try:
+            # The simulator may write to θ.
+            own = {name: v if isinstance(v, float) else v.copy() for name, v in theta.items()}
+            run = np.asarray(self.simulate(rng, own, *self.args))
+            if run.dtype.kind not in "biuf":
+                raise TypeError(f"The simulator must return an array of real numbers; got {run!r}.")
+            if self.shape not in (None, run.shape):
+                raise ValueError(
+                    f"The simulator returned shape {run.shape}, and earlier {self.shape}. Every "
+                    "run must have the data's shape; fill a failed one with NaN."
+                )
+        except Exception as error:
+            error.add_note(f"The simulator was called with theta = {theta}.")
+            raise
+        return run
+
+    def theta(self, vector: np.ndarray) -> dict[str, Any]:
+        # Rounding to float32 may have carried θ just past a bound.
+        vector = np.clip(vector.astype(float), self.box.low, self.box.high)
+        return {k: v if v.ndim else float(v) for k, v in self.box.layout.unflatten(vector).items()}
+
+    def __call__(self, seeds: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, float]:
+        """A run for each row, and the seconds that they took."""
+        runs, begin = np.empty((len(seeds), *(self.shape or ()))), time.perf_counter()
+        moved = np.append(True, (vectors[1:] != vectors[:-1]).any(1))
+        for i, seed in enumerate(seeds):
+            if moved[i]:
+                theta = self.theta(vectors[i])
+            runs[i] = self.once(np.random.default_rng(seed), theta)
+        return runs, time.perf_counter() - begin
+
+
+class PythonSimulator:
+    """`simulate(rng, theta, *args)`, which has been tried at the flat θ `vector`."""
+
+    def __init__(
+        self, simulate: Any, args: tuple[Any, ...], box: Box, executor: Any, vector: np.ndarray
+    ) -> None:
+        if not (executor is None or isinstance(executor, Executor)):
+            raise TypeError(
+                "executor must be a concurrent.futures executor, such as ProcessPoolExecutor() or "
+                f"a Dask client's get_executor(); got {executor!r}."
+            )
+        job, rng = _Job(simulate, args, box), np.random.default_rng(0)
+        first = job.once(rng, job.theta(vector)).copy()
+        begin = time.perf_counter()
+        second = job.once(np.random.default_rng(0), job.theta(vector))
+        self._seconds_per_run = time.perf_counter() - begin
+        is_unused = rng.bit_generator.state == np.random.default_rng(0).bit_generator.state
+        is_unused &= not rng.bit_generator.seed_seq.n_children_spawned  # type: ignore[attr-defined]
+        if is_unused or not np.array_equal(first, second, equal_nan=True):
+            raise ValueError(
+                "The simulator's runs must depend on its rng and on no other randomness. Call "
+                "rng.normal() in place of np.random.normal(), and give SciPy random_state=rng."
+            )
+        self.shape, self.dtype = first.shape, first.dtype
+        self._job, self._executor = dataclasses.replace(job, shape=first.shape), executor
+
+    def __repr__(self) -> str:
+        return getattr(self._job.simulate, "__name__", repr(self._job.simulate))
+
+    def runs(self, seeds: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        if self._executor is None:
+            return self._job(seeds, vectors)[0]
+        wanted = math.ceil(len(seeds) * self._seconds_per_run / _CHUNK_SECONDS)
+        count, futures = min(max(wanted, 2), _MOST_CHUNKS, len(seeds)), []
+        try:
+            for chunk in zip(*(np.array_split(x, count) for x in (seeds, vectors)), strict=True):
+                futures.append(self._executor.submit(self._job, *chunk))
+            runs, seconds = zip(*(future.result() for future in futures), strict=True)
+        except BrokenExecutor as error:
+            error.add_note(
+                "A worker died. The simulator may have crashed it or run out of memory, or the "
+                "worker could not import it. Try without executor= to see which."
+            )
+            raise
+        finally:
+            for future in futures:
+                future.cancel()
+        self._seconds_per_run = sum(seconds) / len(seeds)
+        return np.concatenate(runs)
+
+
+@dataclasses.dataclass(frozen=True)
+class Callback:
+    """What compiled code knows of a Python simulator."""
+
+    shape: tuple[int, ...]
+    is_single_precision: bool
+    simulator: PythonSimulator | None
+    """None if the ledger holds it. Then all simulators of one shape share their compiled code."""
+
+    @property
+    def _dtype(self) -> Any:
+        return jax.dtypes.canonicalize_dtype(np.float32 if self.is_single_precision else float)
+
+    def __call__(self, ledger: Any, keys: jax.Array, vector: jax.Array, wanted: Any) -> Any:
+        """A run for each of `keys` that is `wanted`, and whether the ledger let them be made."""
+        dtype = self._dtype
+        output = (
+            jax.ShapeDtypeStruct((len(keys), *self.shape), dtype),
+            jax.ShapeDtypeStruct((), bool),
+        )
+        inputs = ledger, jax.random.key_data(keys), _without_derivative(vector), wanted
+
+        def serve(*inputs: Any) -> tuple[np.ndarray, np.ndarray]:
+            return self._serve(dtype, *map(np.asarray, inputs))
+
+        return jax.pure_callback(serve, output, *inputs, vmap_method="broadcast_all")
+
+    def _serve(self, dtype: Any, number: Any, seeds: Any, vectors: Any, wanted: Any) -> Any:
+        ledger = (
+            _ledger.Ledger(simulator=self.simulator) if self.simulator else _ledger.find(number)
+        )
+        runs = np.full(wanted.shape + self.shape, np.nan, dtype)
+        vectors = np.broadcast_to(vectors[..., None, :], wanted.shape + vectors.shape[-1:])
+        try:
+            if wanted.any():
+                runs[wanted] = _recalled_or_run(ledger, seeds[wanted], vectors[wanted], dtype)
+        except BaseException as error:
+            # Without a ledger nobody is waiting to raise it, so it must pass through JAX.
+            if self.simulator:
+                raise
+            ledger.error, ledger.is_spent = error, True
+        return runs, np.full(wanted.shape[:-1], not ledger.is_spent)
+
+
+def _recalled_or_run(ledger: _ledger.Ledger, seeds: Any, vectors: Any, dtype: Any) -> Any:
+    names = [row.tobytes() for row in np.hstack([seeds.view("uint8"), vectors.view("uint8")])]
+    fresh = {name: i for i, name in enumerate(names) if name not in ledger.runs}
+    if not ledger.grant(len(fresh)):
+        return np.nan
+    known = {name: ledger.runs[name] for name in names if name not in fresh}
+    if fresh:
+        rows = list(fresh.values())
+        runs = ledger.simulator.runs(seeds[rows], vectors[rows])
+        with np.errstate(over="ignore"):
+            runs = runs.astype(dtype)
+        known.update(zip(fresh, runs, strict=True))
+        ledger.remember(list(fresh), runs)
+    return np.array([known[name] for name in names])
+
+
+@jax.custom_jvp
+def _without_derivative(vector: jax.Array) -> jax.Array:
+    return jnp.asarray(vector, float)
+
+
+@_without_derivative.defjvp
+def _refuse_jvp(primals: Any, tangents: Any) -> Any:
+    raise TypeError(
+        "A Model.from_numpy simulator has no derivative in θ. Use the default optimiser, "
+        "optimizers.spsa() or optimizers.kiefer_wolfowitz(), or write the simulator in JAX."
+    )

@@ -1,0 +1,64 @@
+"""Running an eager verb with a ledger, for Python simulators, budgets and progress bars."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+
+from rankest_jax._arrays import as_count, is_traced
+from rankest_jax._ledger import Ledger
+from rankest_jax.inference import _checks
+from rankest_jax.inference._progress import bar
+from rankest_jax.model import Model
+
+Verb = TypeVar("Verb", bound=Callable[..., Any])
+
+# From so many numbers in the data a search takes seconds, and calls back to Python cost little.
+_LONG_SEARCH_SIZE = 5000
+
+
+def metered(verb: Verb) -> Verb:
+    """`verb(key, model, ...)`, with a ledger if the simulator is in Python."""
+
+    @functools.wraps(verb)
+    def call(key: Any, model: Any, *arguments: Any, **options: Any) -> Any:
+        inputs = key, arguments, options
+        if not (isinstance(model, Model) and model.python_simulator) or _is_staged(inputs):
+            return verb(key, model, *arguments, **options)
+        return _run(Ledger(), model, lambda model: verb(key, model, *arguments, **options))
+
+    return cast(Verb, call)
+
+
+def metered_search(
+    search: Callable[[Model], Any], model: Model, inputs: Any, budget: Any, progress: Any
+) -> Any:
+    """The `Estimate` from `search(model)`, with its simulations counted if there is cause to."""
+    _checks.check_progress(progress)
+    ledger = Ledger(math.inf if budget is None else as_count(budget, "max_simulations"))
+    is_long = progress is None and model.output_type().size >= _LONG_SEARCH_SIZE
+    if not (model.python_simulator or budget or progress or is_long):
+        return search(model)
+    if _is_staged((inputs, model.box, model.args)):
+        if budget:
+            raise ValueError(
+                "max_simulations is kept in Python. Call this outside jit, vmap and grad."
+            )
+        return search(model)
+    with bar(progress, unit=" runs", unit_scale=True) as shown:
+        ledger.on_runs = shown.update
+        result = _run(ledger, model, search)
+    return result.with_simulations(ledger.used, ledger.is_spent)
+
+
+def _run(ledger: Ledger, model: Model, work: Callable[[Model], Any]) -> Any:
+    with model.charged_to(ledger) as charged:
+        return jax.block_until_ready(work(charged))
+
+
+def _is_staged(inputs: Any) -> bool:
+    # Under `jit` even a sum of constants is traced, although all the inputs may be concrete.
+    return is_traced((inputs, jnp.add(0, 0)))
