@@ -192,6 +192,12 @@ def test_args_reach_the_simulator_untouched_and_traced_calls_agree():
     np.testing.assert_allclose(jax.jit(lambda: values(model))(), values(model), atol=1e-6)
 
 
+def test_64_bits_keep_unit_noise_on_a_large_offset(float64):
+    model = model_of(shifted_noise, (1e9 - 5, 1e9 + 5))
+    far = rk.sample(KEY, model, {"a": 1e9 + 0.25}, m=10_000).extras
+    assert (far - 1e9).mean() == pytest.approx(0.25, abs=0.01)
+
+
 def test_a_process_pool_gives_the_same_result_and_a_dead_worker_an_error():
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         pooled = model_of(shifted_noise, executor=pool)

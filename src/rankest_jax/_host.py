@@ -126,17 +126,24 @@ class Callback:
 
     def __call__(self, ledger: Any, keys: jax.Array, vector: jax.Array, wanted: Any) -> Any:
         """A run for each of `keys` that is `wanted`, and whether the ledger let them be made."""
-        dtype = self._dtype
-        output = (
-            jax.ShapeDtypeStruct((len(keys), *self.shape), dtype),
-            jax.ShapeDtypeStruct((), bool),
-        )
-        inputs = ledger, jax.random.key_data(keys), _without_derivative(vector), wanted
+        dtype, vector = self._dtype, _without_derivative(vector)
 
         def serve(*inputs: Any) -> tuple[np.ndarray, np.ndarray]:
-            return self._serve(dtype, *map(np.asarray, inputs))
+            number, seeds, theta_bytes, wanted = map(np.asarray, inputs)
+            vectors = theta_bytes.view(theta_type)[..., 0]
+            runs, granted = self._serve(dtype, number, seeds, vectors, wanted)
+            return runs[..., None].view("uint8"), granted
 
-        return jax.pure_callback(serve, output, *inputs, vmap_method="broadcast_all")
+        # Floats cross as bytes. The callback's thread does not see a `with jax.enable_x64()`, and
+        # would round them.
+        theta_type, theta_bytes = vector.dtype, jax.lax.bitcast_convert_type(vector, "uint8")
+        output = (
+            jax.ShapeDtypeStruct((len(keys), *self.shape, dtype.itemsize), "uint8"),
+            jax.ShapeDtypeStruct((), bool),
+        )
+        inputs = ledger, jax.random.key_data(keys), theta_bytes, wanted
+        runs, granted = jax.pure_callback(serve, output, *inputs, vmap_method="broadcast_all")
+        return jax.lax.bitcast_convert_type(runs, dtype), granted
 
     def _serve(self, dtype: Any, number: Any, seeds: Any, vectors: Any, wanted: Any) -> Any:
         ledger = (

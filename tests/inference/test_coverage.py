@@ -18,7 +18,7 @@ def test_the_rate_is_the_level_and_is_the_same_in_pieces_and_under_jit(capsys):
 
     def study(key, progress):
         options = {"repeats": 5001, "level": 0.8, "reference": MEAN, "progress": progress}
-        return rk.coverage(key, model, {"mu": 1.0}, **options)
+        return rk.coverage(key, model, {"mu": 1.0}, m=200, **options)
 
     eager = study(KEY, progress=True)
     assert "5001/5001" in capsys.readouterr().err
@@ -35,7 +35,7 @@ def test_the_rate_is_the_level_and_is_the_same_in_pieces_and_under_jit(capsys):
 
 
 def test_the_figures_for_a_normal_mean_are_the_textbook_ones():
-    study = rk.coverage(KEY, MODEL, {"mu": 1.0}, repeats=300, intervals=True, reference=MEAN)
+    study = rk.coverage(KEY, MODEL, {"mu": 1.0}, repeats=300, intervals=True, m=200, reference=MEAN)
     # `fit` rounds each end outward by 2% of the width.
     expected = [stats.chi2.cdf((1.04 * 1.96) ** 2, 1), 1.04 * 2 * 1.96 / 4, 0, 1 / 4]
     for figure, error, known in zip(study.figures, study.errors, expected, strict=True):
@@ -48,4 +48,4 @@ def test_the_figures_for_a_normal_mean_are_the_textbook_ones():
 def test_a_theta_where_every_run_fails_is_refused():
     model = rk.Model(lambda key, t: MODEL.simulate(key, t) + t["mu"] ** 0.5, MODEL.bounds)
     with pytest.raises(ValueError, match="Every run"):
-        rk.coverage(KEY, model, {"mu": -1.0}, repeats=5, reference=MEAN)
+        rk.coverage(KEY, model, {"mu": -1.0}, repeats=5, m=20, reference=MEAN)

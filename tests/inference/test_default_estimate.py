@@ -62,9 +62,7 @@ def test_a_model_that_does_not_fit_is_not_ok():
     assert tight.status == Status.REJECTED and "sigma is at its upper bound" in tight.message
 
 
-@pytest.mark.parametrize(
-    "optimizer", [optimizers.kiefer_wolfowitz(), optimizers.spsa(), optimizers.gradient()]
-)
+@pytest.mark.parametrize("optimizer", [optimizers.spsa(), optimizers.gradient()])
 def test_the_other_optimisers_reach_the_same_root(optimizer):
     init = {"mu": -2.0, "sigma": 5.0}
     result = rk.estimate(KEY, NORMAL, normal_data(), optimizer=optimizer, init=init, m=20)

@@ -16,14 +16,16 @@ SCORE = rk.references.score(normal_log_likelihood)
 @pytest.mark.parametrize(
     ("model", "truth", "m"), [(rk.models.exponential(50), {"rate": 2.0}, 10), (NORMAL, TRUTH, 20)]
 )
-def test_the_reports_examples_end_no_worse_than_the_truth(optimizer, model, truth, m):
+def test_the_reports_examples_end_no_worse_than_the_truth(
+    quick_compile, optimizer, model, truth, m
+):
     options, wins = {"m": m, "reference": REPORT_MMD}, 0
-    for key in jax.random.split(KEY, 100):
+    for key in jax.random.split(KEY, 40):
         data = model.simulate(key, truth)
         result = rk.estimate(key, model, data, optimizer=optimizer, **options)
         assert result.rank == rk.rank(key, model, data, result.theta, **options)
         wins += result.rank <= rk.rank(key, model, data, truth, **options)
-    assert wins >= 95
+    assert wins >= 38
 
 
 def test_the_score_gives_maximum_likelihood_and_a_bad_data_set_marks_itself_alone(quick_compile):

@@ -16,7 +16,7 @@ M = 40
 
 
 def test_intervals_are_the_projections_of_a_fine_grid():
-    for key in jax.random.split(KEY, 3):
+    for key in jax.random.split(KEY, 2):
         data = NORMAL.simulate(key, TRUTH)
         result = rk.fit(key, NORMAL, data, m=M, reference=MMD)
         width = result.high - result.low

@@ -10,7 +10,7 @@ from scipy import stats
 import rankest_jax as rk
 
 
-def test_as_m_grows_both_ranks_approach_the_known_cdf():
+def test_as_m_grows_both_ranks_approach_the_known_cdf(quick_compile):
     data, theta = normal_data(), {"mu": -3.7, "sigma": 3.0}
     squared_mean = rk.references.custom(
         lambda t, x: len(x) * ((x.mean() - t["mu"]) / t["sigma"]) ** 2
@@ -45,7 +45,7 @@ def test_as_m_grows_the_mmd_ranks_approach_a_cdf_simulated_with_numpy():
     assert rk.smoothed_rank(*arguments, **options) == pytest.approx(cdf, abs=error)
 
 
-def test_as_n_grows_a_wrong_theta_ranks_last():
+def test_as_n_grows_a_wrong_theta_ranks_last(quick_compile):
     def mean_relative_rank(n):
         model = rk.models.exponential(n)
 

@@ -21,7 +21,7 @@ from rankest_jax import kernels, references
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
 
-def test_one_key_gives_one_set_of_samples():
+def test_one_key_gives_one_set_of_samples(quick_compile):
     arguments = (KEY, NORMAL, normal_data(), TRUTH)
     values = np.asarray(rk.reference_values(*arguments))
     rank = 1 + (values < values[0]).sum()
@@ -95,7 +95,7 @@ def test_bad_values_under_a_trace_mark_that_result_alone():
     assert np.isnan(floats).tolist() == 2 * [[False, True, True]]
 
 
-def test_a_theta_where_every_run_fails_is_rejected():
+def test_a_theta_where_every_run_fails_is_rejected(quick_compile):
     model = rk.Model(
         lambda key, t: jnp.sqrt(t["v"]) * jax.random.normal(key, (50,)), {"v": (-9, 9)}
     )

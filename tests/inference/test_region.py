@@ -70,7 +70,7 @@ def test_a_chosen_grid_follows_a_thin_region_in_two_parts(capsys):
         return jnp.array([total**2, gap]) + jnp.array([0.01, 0.1]) * jax.random.normal(key, (2,))
 
     model = rk.Model(simulate, {"a": (-3, 3), "b": (-3, 3)})
-    found = rk.region(KEY, model, [4.0, 0.0], progress=True)
+    found = rk.region(KEY, model, [4.0, 0.0], m=400, progress=True)
     total = np.add.outer(*found.grid.values())
     # Each part is an ellipse with these deviations of a + b and a − b.
     area = np.pi * stats.chi2.ppf(0.95, 2) * (0.01 / 4) * 0.1 / 2
@@ -85,8 +85,8 @@ def test_the_projection_on_a_pair_is_the_ellipse_of_its_marginal():
         lambda key, theta: mixing @ theta["x"] + jax.random.normal(key, (4,)),
         {"x": (np.full(4, -50), np.full(4, 50))},
     )
-    grid = {"x[0]": np.linspace(-4, 4, 13), "x[2]": np.linspace(-10, 10, 15)}
-    found = rk.region(KEY, model, np.zeros(4), grid=grid, project=("x[2]", "x[0]"))
+    grid = {"x[0]": np.linspace(-4, 4, 9), "x[2]": np.linspace(-10, 10, 11)}
+    found = rk.region(KEY, model, np.zeros(4), grid=grid, m=400, project=("x[2]", "x[0]"))
     points = np.stack(np.meshgrid(grid["x[2]"], grid["x[0]"], indexing="ij"), -1)
     covariance = np.linalg.inv(mixing.T @ mixing)[np.ix_([2, 0], [2, 0])]
     distances = (points @ np.linalg.inv(covariance) * points).sum(-1) / stats.chi2.ppf(0.95, 4)

@@ -65,7 +65,7 @@ def test_score_rejects_data_outside_the_support():
     uniform = references.score(
         lambda t, x: jnp.where(x <= t["top"], -jnp.log(t["top"]), -jnp.inf).sum()
     )
-    assert rk.rank(KEY, model, np.linspace(0, 3, 9), {"top": 1.0}, reference=uniform) == 200
+    assert rk.rank(KEY, model, np.linspace(0, 3, 9), {"top": 1.0}, reference=uniform) == 1000
 
 
 @pytest.mark.parametrize(
