@@ -18,6 +18,7 @@ from _tasks import TASKS, keys
 from rankest_jax.inference._aimed import AimedTests
 from rankest_jax.inference._estimate import Search, find
 from rankest_jax.inference._problem import Problem, Request
+from rankest_jax.ranks import highest_accepted
 
 # By the number of parameters: the layers' distances in steps, and the points on each other axis.
 GRIDS = {2: ((1, 3, 8), 41), 3: ((1,), 15)}
@@ -29,7 +30,7 @@ def accepted_beyond(request, whole_box):
     """For each end, how many grid points beyond it are accepted."""
     problem, size = Problem(request), request.model.box.size
     found = find(problem, Search.of(request, None, None, None), all_modes=True)
-    tests = AimedTests(problem, found, lambda point: point, highest=190)
+    tests = AimedTests(problem, found, lambda point: point, highest_accepted(0.95, request.m))
     low, high, *_ = tests.ends()
     layers, length = WHOLE_BOX if whole_box else GRIDS[size]
     margin, steps = (

@@ -18,6 +18,7 @@ import rankest_jax as rk
 from rankest_jax.inference._aimed import AimedTests
 from rankest_jax.inference._estimate import Search, find
 from rankest_jax.inference._problem import Problem, Request
+from rankest_jax.ranks import highest_accepted
 
 SLOWEST = ("alpha_stable", "ricker", "stochastic_volatility")
 
@@ -26,7 +27,9 @@ SLOWEST = ("alpha_stable", "ricker", "stochastic_volatility")
 def covers(request, truth):
     problem, point = Problem(request), request.model.box.to_unit(truth)
     found = find(problem, Search.of(request, None, None, None), all_modes=True)
-    ends = AimedTests(problem, found, lambda point: point, highest=190).ends(sought=point)
+    ends = AimedTests(problem, found, lambda point: point, highest_accepted(0.95, request.m)).ends(
+        sought=point
+    )
     return ends.exist & (ends.low <= point) & (point <= ends.high)
 
 

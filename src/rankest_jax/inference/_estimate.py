@@ -76,8 +76,8 @@ def estimate(
         request = Request.of(key, model, data, reference, m, batch_size)
         return refusing_false_gradient(_estimate(request, Search.of(request, init, optimizer, tau)))
 
-    model = _checks.check_model(model, init)
-    return metered_search(search, model, (key, data, init), max_simulations, progress)
+    model, data = _checks.check_model(model, init), _checks.check_data(data)
+    return metered_search(search, model, data, (key, init), max_simulations, progress)
 
 
 def objective(

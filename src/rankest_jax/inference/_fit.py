@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from rankest_jax import ranks
 from rankest_jax._autodiff import not_differentiable
 from rankest_jax.inference._aimed import AimedTests
-from rankest_jax.inference._checks import Derived, check_derived, check_model
+from rankest_jax.inference._checks import Derived, check_data, check_derived, check_model
 from rankest_jax.inference._ends import Ends, Targets
 from rankest_jax.inference._estimate import (
     Found,
@@ -69,9 +69,9 @@ def fit(
         inputs = Search.of(request, init, optimizer, tau), highest, check_derived(model, derived)
         return refusing_false_gradient(run_fit(request, *inputs))
 
-    model = check_model(model, init)
+    model, data = check_model(model, init), check_data(data)
     check_searchable(model, is_local=False)
-    return metered_search(search, model, (key, data, init), max_simulations, progress)
+    return metered_search(search, model, data, (key, init), max_simulations, progress)
 
 
 def search_ends(

@@ -34,15 +34,18 @@ def metered(verb: Verb) -> Verb:
 
 
 def metered_search(
-    search: Callable[[Model], Any], model: Model, inputs: Any, budget: Any, progress: Any
+    search: Callable[[Model], Any], model: Model, data: Any, others: Any, budget: Any, progress: Any
 ) -> Any:
-    """The `Estimate` from `search(model)`, with its simulations counted if there is cause to."""
+    """The `Estimate` from `search(model)`, with its simulations counted if there is cause to.
+
+    `others` are the search's other inputs that may be traced.
+    """
     _checks.check_progress(progress)
     ledger = Ledger(math.inf if budget is None else as_count(budget, "max_simulations"))
-    is_long = progress is None and model.output_type().size >= _LONG_SEARCH_SIZE
+    is_long = progress is None and data.size >= _LONG_SEARCH_SIZE
     if not (model.python_simulator or budget or progress or is_long):
         return search(model)
-    if _is_staged((inputs, model.box, model.args)):
+    if _is_staged((data, others, model.box, model.args)):
         if budget:
             raise ValueError(
                 "max_simulations is kept in Python. Call this outside jit, vmap and grad."

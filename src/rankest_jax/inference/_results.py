@@ -87,7 +87,7 @@ class Estimate(Tabular):
     """The share of the simulator's runs that fail at θ."""
     simulations: Any
     """How many runs were made, if they were counted: for an eager call with a Python simulator, a
-    budget or `progress=True`."""
+    budget or a progress bar."""
     layout: Layout = dataclasses.field(metadata={"static": True})
     m: int = dataclasses.field(metadata={"static": True})
 
