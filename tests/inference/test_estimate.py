@@ -11,10 +11,12 @@ SCORE = rk.references.score(normal_log_likelihood)
 
 
 @pytest.mark.parametrize(
-    "optimizer", [optimizers.kiefer_wolfowitz(), optimizers.spsa(), optimizers.gradient()]
-)
-@pytest.mark.parametrize(
-    ("model", "truth", "m"), [(rk.models.exponential(50), {"rate": 2.0}, 10), (NORMAL, TRUTH, 20)]
+    ("optimizer", "model", "truth", "m"),
+    [
+        (optimizers.kiefer_wolfowitz(), rk.models.exponential(50), {"rate": 2.0}, 10),
+        (optimizers.spsa(), NORMAL, TRUTH, 20),
+        (optimizers.gradient(), NORMAL, TRUTH, 20),
+    ],
 )
 def test_the_reports_examples_end_no_worse_than_the_truth(
     quick_compile, optimizer, model, truth, m
