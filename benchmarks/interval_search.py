@@ -61,7 +61,7 @@ if __name__ == "__main__":
     for name, task in tasks.items():
         model, held = task.make(), []
         for key in keys(repeats, seed=4):
-            request = Request.of(key, model, model.simulate(key, task.theta(model)), *[None] * 3)
+            request = Request.of(key, model, model.simulate(key, task.theta(model)))
             held.append(np.asarray(accepted_beyond(request, name == "two_moons")) == 0)
         counts = [np.all(held, 1), np.array(held)]
         harness.row(f"`{name}`", *(f"{count.sum()} of {count.size}" for count in counts))

@@ -42,7 +42,7 @@ def coverage_cells(covered):
 def study_coverage(name, task, repeats):
     model, covered = task.make(), []
     for key in keys(repeats, seed=3):
-        request = Request.of(key, model, model.simulate(key, task.theta(model)), None, None, None)
+        request = Request.of(key, model, model.simulate(key, task.theta(model)))
         covered.append(np.asarray(covers(request, np.float32(task.truth))))
     harness.row(f"`{name}`", *coverage_cells(covered), "", "", "")
 

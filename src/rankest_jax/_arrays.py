@@ -1,5 +1,6 @@
 """Turning what users pass into arrays, keys and counts, or refusing it."""
 
+import math
 import numbers
 from typing import Any
 
@@ -7,6 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.stats import qmc
+
+MAX_HELD_VALUES = 10**8
+"""The most numbers in the data, and in the summaries of all its simulations."""
 
 # Rounding to the working precision may move a column by this share of its spread.
 _TOLERATED_ROUNDING = 0.01
@@ -85,6 +89,13 @@ def as_count(value: Any, name: str, least: int = 1) -> int:
     if int(value) < least:
         raise ValueError(f"{name} must be at least {least}; got {value}.")
     return int(value)
+
+
+def check_size(shape: tuple[int, ...], limit: int, what: str, cure: str) -> None:
+    if math.prod(shape) > limit:
+        raise ValueError(
+            f"{what} would hold {math.prod(shape):,} numbers; the limit is {limit:,}. {cure}"
+        )
 
 
 def as_columns(sample: jax.Array) -> jax.Array:

@@ -36,7 +36,7 @@ class Ledger:
 
     def grant(self, count: int) -> bool:
         """Whether so many more runs may be made. If so, they are counted."""
-        self.is_spent |= self.error is not None or self.used + count > self.budget
+        self.is_spent |= self.used + count > self.budget
         if not self.is_spent:
             self.used += count
             self.on_runs(count)

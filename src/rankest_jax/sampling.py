@@ -1,16 +1,19 @@
 """Random keys that do not depend on θ, and batches of simulated data sets drawn from them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.sharding import Mesh
 
 from rankest_jax._arrays import all_finite, as_floats, related_keys
 from rankest_jax._autodiff import derivative_of, frozen
-from rankest_jax._blocking import ceil_div
+from rankest_jax._blocking import ceil_div, even_split
+from rankest_jax._sharding import device_count, on_each_device
 from rankest_jax.model import Model
 from rankest_jax.parameters import Theta
 
@@ -120,6 +123,7 @@ class Pilot(NamedTuple):
     smooth: Any = False
     """Whether the simulator's derivative is its slope. It may be traced."""
     continuous: bool = False
+    mesh: Mesh | None = None
 
     def keys(self, count: int) -> jax.Array:
         return related_keys(self.key, np.arange(count))
@@ -133,30 +137,42 @@ class Pilot(NamedTuple):
         unit = runs_per_unit(self.sample.size)
         return max(ceil_div(runs, unit), 1) * unit
 
-    def summarise(self, summary: Any, vector: jax.Array, keys: jax.Array) -> tuple[Any, Any]:
-        """`summary` of the run from each key, and whether it is usable. If not, it is zero."""
+    def summarise(self, summary: Any, vector: jax.Array, indices: jax.Array) -> tuple[Any, Any]:
+        """`summary` of each of these runs, and whether it is usable. If not, it is zero.
+
+        An index of −1 only fills up a batch.
+        """
+        keys = related_keys(self.key, jnp.maximum(indices, 0))
         runs, succeeded, _ = draw(self.model, self.model.safe_theta(vector)[0], keys)
         values = jax.vmap(summary)(runs)
-        usable = succeeded & jax.vmap(all_finite)(values)
+        usable = succeeded & jax.vmap(all_finite)(values) & (indices >= 0)
         return jax.vmap(jnp.where, (0, 0, None))(usable, values, 0), usable
 
     def summaries(self, summary: Any, vector: jax.Array, runs: int) -> tuple[Any, Any]:
         """`summarise` for the first `runs` runs, batch by batch."""
-        on_batch = jax.checkpoint(lambda keys: self.summarise(summary, vector, keys))
-        values, usable = jax.lax.map(on_batch, self._batches(runs))
-        return jax.lax.collapse(values, 0, 2), usable.ravel()
+        on_batch = jax.checkpoint(lambda indices: self.summarise(summary, vector, indices))
+        found = on_each_device(partial(jax.lax.map, on_batch), self._batches(runs), self.mesh)
+        return jax.tree.map(lambda part: jax.lax.collapse(part, 0, 3)[:runs], found)
 
     def total(self, function: Callable[[jax.Array], Any], runs: int) -> Any:
-        """The sum of `function` over the batches of keys of the first `runs` runs."""
-        batches, function = self._batches(runs), jax.checkpoint(jax.jit(function))
-        zero = optax.tree.zeros_like(jax.eval_shape(function, batches[0]))
-        return jax.lax.scan(
-            lambda total, keys: (optax.tree.add(total, function(keys)), None), zero, batches
-        )[0]
+        """The sum of `function` over the batches of indices of the first `runs` runs."""
+        function = jax.checkpoint(jax.jit(function))
 
-    def _batches(self, runs: int) -> jax.Array:
-        size = max(n for n in range(1, min(self.batch_size, runs) + 1) if runs % n == 0)
-        return self.keys(runs).reshape(-1, size)
+        def add_up(batches: jax.Array) -> Any:
+            zero = optax.tree.zeros_like(jax.eval_shape(function, batches[0]))
+            return jax.lax.scan(
+                lambda total, batch: (optax.tree.add(total, function(batch)), None), zero, batches
+            )[0]
+
+        totals = on_each_device(add_up, self._batches(runs), self.mesh)
+        return jax.tree.map(lambda part: part.sum(0), totals)
+
+    def _batches(self, runs: int) -> np.ndarray:
+        """The runs' indices, by device, batch and place."""
+        devices = device_count(self.mesh)
+        pieces, size = even_split(ceil_div(runs, devices), self.batch_size)
+        indices = np.arange(devices * pieces * size, dtype="int32").reshape(devices, pieces, size)
+        return np.where(indices < runs, indices, -1)
 
 
 def runs_per_unit(size: int) -> int:

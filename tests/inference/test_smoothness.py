@@ -40,7 +40,7 @@ def test_a_false_gradient_is_told_from_a_true_one(simulate, smooth, scale):
 
     @jax.jit
     def check(data):
-        problem = Problem(Request.of(KEY, model, data, MMD, None, None))
+        problem = Problem(Request.of(KEY, model, data, reference=MMD))
         return has_true_slope(problem, jnp.array([0.4]), jnp.array([scale]))
 
     assert check(jnp.ones(50)) == smooth

@@ -17,14 +17,17 @@ def test_own_features_give_the_textbook_score_statistic_at_a_large_odd_m():
     reference = rk.references.simulated_score(lambda x: moments(x)[:2], n_extra=100_000)
     found = rk.reference_values(KEY, NORMAL, data, TRUTH, m=m, reference=reference, batch_size=m)
     u = (np.float64([data, *rk.sample(KEY, NORMAL, TRUTH, m=m).alternatives]) + 4) / 3
-    expected = 50 * (u.mean(1) ** 2 + ((u**2).mean(1) - 1) ** 2 / 2)
+    level, spread = 50**0.5 * u.mean(1), 5 * ((u**2).mean(1) - 1)
+    # The two scores' third moments are √(2/n) for level² × spread, and √(8/n) for spread³.
+    square, cubic = level**2 + spread**2, 0.6 * level**2 * spread + 0.4 * spread**3
+    expected = square * np.exp(-np.tanh(cubic / square / 3))
     np.testing.assert_allclose(np.sqrt(found), np.sqrt(expected), rtol=0.015, atol=0.02)
 
 
 def test_the_parts_match_float64_algebra_on_the_same_extras():
     model, vector = rk.models.normal(1001), np.float32([0.5, 1])
     data = model.simulate(KEY, {"mu": 0.5, "sigma": 1.0}) ** 2 / 2
-    request = Request.of(KEY, model, data, rk.references.simulated_score(moments), None, None)
+    request = Request.of(KEY, model, data, reference=rk.references.simulated_score(moments))
 
     @jax.jit
     def run(request):

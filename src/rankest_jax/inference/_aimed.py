@@ -113,7 +113,7 @@ class AimedTests:
         parts = context.split(whitened)
         allowance = jnp.zeros(m).at[0].set(_MISFIT_ALLOWANCE * self._misfit)
         if self._joint:
-            values = (parts.score**2).sum(1)
+            values = context.joint(parts.score)
         else:
             values = aimed(context, self._problem.pilot, point, self._target(end), whitened)
         values, valid = summaries.slots(values + context.excess(parts.misfit, allowance))

@@ -1,6 +1,5 @@
 """Refusing bad input before anything is compiled. Traced values are marked later instead."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rankest_jax import references
-from rankest_jax._arrays import as_count, as_floats, is_traced
+from rankest_jax._arrays import MAX_HELD_VALUES, as_count, as_floats, check_size, is_traced
 from rankest_jax.model import Model
 from rankest_jax.parameters import Theta
 from rankest_jax.references import Reference
@@ -17,7 +16,6 @@ from rankest_jax.references import Reference
 Derived = tuple[tuple[str, Callable[[Theta], Any]], ...]
 
 MAX_M = 10**6
-MAX_DATA_SIZE = 10**8
 # A larger m gives a steadier threshold, so data of few numbers gets about so many in all.
 _FEWEST_M, _MOST_M, _CHEAP_VALUES = 200, 1000, 10_000
 
@@ -61,7 +59,7 @@ def check_progress(progress: Any) -> None:
 
 
 def check_data(data: Any) -> Any:
-    check_size(getattr(data, "shape", ()), MAX_DATA_SIZE, "The data", "Fit a random part of it.")
+    check_size(getattr(data, "shape", ()), MAX_HELD_VALUES, "The data", "Fit a random part of it.")
     data = as_floats(data, "data")
     if not data.size:
         raise ValueError(f"data is empty: its shape is {data.shape}.")
@@ -123,10 +121,3 @@ def like_simulations(model: Model, data: jax.Array) -> jax.Array:
         data = data.astype(simulated.dtype)
     working = jax.eval_shape(lambda sample: as_floats(sample, "The simulator's output"), simulated)
     return data.reshape(simulated.shape).astype(working.dtype)
-
-
-def check_size(shape: tuple[int, ...], limit: int, what: str, cure: str) -> None:
-    if math.prod(shape) > limit:
-        raise ValueError(
-            f"{what} would hold {math.prod(shape):,} numbers; the limit is {limit:,}. {cure}"
-        )

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 
 from rankest_jax import ranks
 from rankest_jax._arrays import as_count, is_traced
 from rankest_jax._blocking import map_each
+from rankest_jax._sharding import shared
 from rankest_jax.inference import _checks
 from rankest_jax.inference._estimate import Search
 from rankest_jax.inference._fit import run_fit
@@ -103,6 +105,7 @@ def coverage(
     m: int | None = None,
     reference: Reference | None = None,
     batch_size: int | None = None,
+    mesh: Mesh | None = None,
     progress: bool | None = None,
 ) -> Coverage:
     """Simulate `repeats` data sets at θ, and analyse each with a key of its own.
@@ -112,7 +115,7 @@ def coverage(
             RMSE. That takes some 50 times as long. A missing interval counts as not covering.
             If a bound is infinite, the fits start at θ.
         progress: Whether to show a bar. By default it shows on long work, and never under `jit`.
-        key, model, theta, level, m, reference, batch_size: As in `rank` and `fit`.
+        key, model, theta, level, m, reference, batch_size, mesh: As in `rank` and `fit`.
 
     >>> from rankest_jax import models, references
     >>> model, mmd = models.exponential(5), references.mmd()
@@ -124,7 +127,7 @@ def coverage(
         raise ValueError(f"repeats may be at most {MAX_REPEATS:,}; got {repeats:,}.")
     model = _checks.check_model(model, theta)
     blank = np.zeros(model.output_type().shape, np.float32)
-    request = Request.of(key, model, blank, reference, m, batch_size)
+    request = Request.of(key, model, blank, theta, m, reference, batch_size, mesh)
     vector, highest = _checks.check_theta(model, theta), ranks.highest_accepted(level, request.m)
     search = (
         Search.of(request, None if model.box.is_finite else theta, None, None)
@@ -150,7 +153,7 @@ def _repeat(
         data_key, key = jax.random.split(jax.random.fold_in(request.key, index))
         theta, allowed = model.safe_theta(vector)
         data, succeeded, _ = draw(model, theta, data_key)
-        own = dataclasses.replace(request, key=key, data=data)
+        own = dataclasses.replace(request.on_one_device(), key=key, data=data)
         problem = Problem(own)
         rank = jnp.where(succeeded & allowed, problem.rank(problem.slots(vector)), 0)
         if search is None:
@@ -158,10 +161,8 @@ def _repeat(
         fitted = run_fit(own, search, highest)
         return rank, (fitted.vector, fitted.low, fitted.high, fitted.ok)
 
-    sizes = Problem(request)
-    return map_each(
-        once, indices, sizes.points_per_batch if search is None else sizes.search_points
-    )
+    limit = request.points_per_batch if search is None else request.search_points
+    return shared(functools.partial(map_each, once, limit=limit), indices, request.mesh)
 
 
 @functools.partial(jax.jit, static_argnames="highest")

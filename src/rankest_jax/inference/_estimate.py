@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh
 
 from rankest_jax import optimizers, ranks
 from rankest_jax._arrays import is_traced
@@ -45,6 +46,7 @@ def estimate(
     m: int | None = None,
     reference: Reference | None = None,
     batch_size: int | None = None,
+    mesh: Mesh | None = None,
     max_simulations: int | None = None,
     progress: bool | None = None,
 ) -> Estimate:
@@ -63,7 +65,7 @@ def estimate(
             with the status `OUT_OF_BUDGET`.
         progress: Whether to show a bar, which counts runs. By default it shows on long work, and
             never under `jit`.
-        key, model, data, m, reference, batch_size: As in `rank`.
+        key, model, data, m, reference, batch_size, mesh: As in `rank`.
 
     >>> from rankest_jax import models
     >>> model, key = models.exponential(500), jax.random.key(0)
@@ -71,13 +73,11 @@ def estimate(
     >>> print(result.ok, abs(result.theta["rate"] - 2) < 0.5)
     True True
     """
-
-    def search(model: Model) -> Estimate:
-        request = Request.of(key, model, data, reference, m, batch_size)
-        return refusing_false_gradient(_estimate(request, Search.of(request, init, optimizer, tau)))
-
-    model, data = _checks.check_model(model, init), _checks.check_data(data)
-    return metered_search(search, model, data, (key, init), max_simulations, progress)
+    request = Request.of(key, model, data, init, m, reference, batch_size, mesh)
+    search = Search.of(request, init, optimizer, tau)
+    return refusing_false_gradient(
+        metered_search(_estimate, request, search, max_simulations, progress)
+    )
 
 
 def objective(
@@ -89,12 +89,13 @@ def objective(
     m: int | None = None,
     reference: Reference | None = None,
     batch_size: int | None = None,
+    mesh: Mesh | None = None,
 ) -> Objective:
     """What `estimate` minimises, for your own loop over an optimiser's `init` and `step`.
 
     Its points lie in the unit cube: `model.to_unit` and `model.from_unit` convert.
     """
-    request = Request.of(key, model, data, reference, m, batch_size)
+    request = Request.of(key, model, data, None, m, reference, batch_size, mesh)
     return problem_objective(Problem(request), _checks.check_tau(tau))
 
 
@@ -168,7 +169,7 @@ def find(problem: Problem, search: Search, all_modes: bool = False) -> Found:
     if search.init is not None:
         sound, start = problem.is_sound(search.init), box.to_unit(search.init)
     close = promising(problem, start) if start is None or all_modes else None
-    has_start = close is None or start is not None or jnp.isfinite(close.values.min())
+    has_start = jnp.isfinite(close.values.min()) if close and start is None else True
     if by_roots:
         state, path, roots = find_roots(key, search.optimizer, smoothed, start, close, all_modes)
     else:

@@ -7,11 +7,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh
 
 from rankest_jax import ranks
 from rankest_jax._autodiff import not_differentiable
 from rankest_jax.inference._aimed import AimedTests
-from rankest_jax.inference._checks import Derived, check_data, check_derived, check_model
+from rankest_jax.inference._checks import Derived, check_derived
 from rankest_jax.inference._ends import Ends, Targets
 from rankest_jax.inference._estimate import (
     Found,
@@ -44,6 +45,7 @@ def fit(
     m: int | None = None,
     reference: Reference | None = None,
     batch_size: int | None = None,
+    mesh: Mesh | None = None,
     max_simulations: int | None = None,
     progress: bool | None = None,
 ) -> Fit:
@@ -59,19 +61,15 @@ def fit(
             an estimate and an interval too.
         max_simulations: As in `estimate`. If the budget runs out there are no intervals, since an
             unfinished search would leave them too narrow.
-        key, model, data, init, optimizer, tau, m, reference, batch_size, progress: As in
+        key, model, data, init, optimizer, tau, m, reference, batch_size, mesh, progress: As in
             `estimate`.
     """
-
-    def search(model: Model) -> Fit:
-        request = Request.of(key, model, data, reference, m, batch_size)
-        highest = ranks.highest_accepted(level, request.m)
-        inputs = Search.of(request, init, optimizer, tau), highest, check_derived(model, derived)
-        return refusing_false_gradient(run_fit(request, *inputs))
-
-    model, data = check_model(model, init), check_data(data)
-    check_searchable(model, is_local=False)
-    return metered_search(search, model, data, (key, init), max_simulations, progress)
+    request = Request.of(key, model, data, init, m, reference, batch_size, mesh)
+    check_searchable(request.model, is_local=False)
+    highest = ranks.highest_accepted(level, request.m)
+    run = functools.partial(run_fit, highest=highest, derived=check_derived(request.model, derived))
+    search = Search.of(request, init, optimizer, tau)
+    return refusing_false_gradient(metered_search(run, request, search, max_simulations, progress))
 
 
 def search_ends(

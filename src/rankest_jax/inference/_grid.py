@@ -8,8 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rankest_jax._arrays import as_floats, is_traced
-from rankest_jax.inference import _checks
+from rankest_jax._arrays import as_floats, check_size, is_traced
 from rankest_jax.inference._estimate import Search, find
 from rankest_jax.inference._fit import search_ends
 from rankest_jax.inference._problem import Problem, Request
@@ -74,9 +73,7 @@ def checked_grid(grid: Any, labels: tuple[str, ...]) -> Grid:
         if not is_vector or not (is_traced(axis) or _is_monotonic(np.asarray(axis))):
             raise ValueError(f"grid[{label!r}] must be a 1-D array of finite values, in order.")
     shape = tuple(len(axis) for axis in axes.values())
-    _checks.check_size(
-        shape, MAX_GRID_POINTS, "The grid", "Use a coarser one, or fit for intervals."
-    )
+    check_size(shape, MAX_GRID_POINTS, "The grid", "Use a coarser one, or fit for intervals.")
     return Grid(tuple(axes.values()))
 
 
@@ -85,12 +82,15 @@ def _is_monotonic(axis: np.ndarray) -> bool:
     return bool(np.isfinite(axis).all() and ((steps >= 0).all() or (steps <= 0).all()))
 
 
-def check_can_survey(request: Request, dimension: int) -> None:
+def check_can_choose(dimension: int) -> None:
     if dimension not in _BY_DIMENSION:
         raise ValueError(
             f"A grid is chosen for up to {max(_BY_DIMENSION)} parameters, not {dimension}. Name "
             "two of them with project=, give grid=, or use fit for intervals."
         )
+
+
+def check_can_survey(request: Request) -> None:
     if is_traced(request):
         raise ValueError(
             "Under jit or vmap, region needs a grid= of all parameters, since the work of "
@@ -151,6 +151,8 @@ def flood(rank: Callable[[np.ndarray], np.ndarray], grid: Grid, m: int) -> np.nd
         around = (front[:, None] + neighbours).reshape(-1, len(shape))
         fresh = np.unique(np.ravel_multi_index(tuple(around.T), shape, mode="clip"))
         fresh = fresh[found[fresh] == 0]
+        if not len(fresh):
+            break
         found[fresh] = rank(fresh)
         front = np.column_stack(np.unravel_index(fresh[found[fresh] < m], shape))
     return np.where(found > 0, found, m)

@@ -1,5 +1,6 @@
 """Running an eager verb with a ledger, for Python simulators, budgets and progress bars."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import jax.numpy as jnp
 from rankest_jax._arrays import as_count, is_traced
 from rankest_jax._ledger import Ledger
 from rankest_jax.inference import _checks
+from rankest_jax.inference._problem import Request
 from rankest_jax.inference._progress import bar
 from rankest_jax.model import Model
 
@@ -34,26 +36,28 @@ def metered(verb: Verb) -> Verb:
 
 
 def metered_search(
-    search: Callable[[Model], Any], model: Model, data: Any, others: Any, budget: Any, progress: Any
+    run: Callable[[Request, Any], Any], request: Request, search: Any, budget: Any, progress: Any
 ) -> Any:
-    """The `Estimate` from `search(model)`, with its simulations counted if there is cause to.
-
-    `others` are the search's other inputs that may be traced.
-    """
+    """The `Estimate` from `run(request, search)`, with its runs counted if there is cause to."""
     _checks.check_progress(progress)
+    model = request.model
     ledger = Ledger(math.inf if budget is None else as_count(budget, "max_simulations"))
-    is_long = progress is None and data.size >= _LONG_SEARCH_SIZE
+    is_long = progress is None and request.data.size >= _LONG_SEARCH_SIZE
     if not (model.python_simulator or budget or progress or is_long):
-        return search(model)
-    if _is_staged((data, others, model.box, model.args)):
+        return run(request, search)
+    # Devices that got different answers from a ledger would wait for one another for ever.
+    if request.mesh or _is_staged((request.key, request.data, search, model.box, model.args)):
         if budget:
             raise ValueError(
-                "max_simulations is kept in Python. Call this outside jit, vmap and grad."
+                "max_simulations is kept in Python. Call this outside jit, vmap and grad, and "
+                "without mesh=."
             )
-        return search(model)
+        return run(request, search)
     with bar(progress, unit=" runs", unit_scale=True) as shown:
         ledger.on_runs = shown.update
-        result = _run(ledger, model, search)
+        result = _run(
+            ledger, model, lambda model: run(dataclasses.replace(request, model=model), search)
+        )
     return result.with_simulations(ledger.used, ledger.is_spent)
 
 

@@ -1,15 +1,18 @@
 """The data among its alternatives, as a function of θ with the keys held fixed."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh
 
 from rankest_jax import _blocking, ranks
-from rankest_jax._arrays import all_finite, as_count, as_key
+from rankest_jax._arrays import MAX_HELD_VALUES, all_finite, as_count, as_key, check_size
 from rankest_jax._autodiff import derivative_of, frozen
+from rankest_jax._sharding import as_mesh, shared
 from rankest_jax.inference import _checks
 from rankest_jax.model import Model
 from rankest_jax.optimizers import Objective
@@ -29,20 +32,57 @@ class Request:
     reference: Reference
     m: int = dataclasses.field(metadata={"static": True})
     batch_size: int | None = dataclasses.field(metadata={"static": True})
+    mesh: Mesh | None = dataclasses.field(metadata={"static": True})
 
     @classmethod
-    def of(cls, key: Any, model: Any, data: Any, reference: Any, m: Any, batch: Any) -> "Request":
-        key, model = as_key(key), _checks.check_model(model)
+    def of(
+        cls,
+        key: Any,
+        model: Any,
+        data: Any,
+        theta: Any = None,
+        m: Any = None,
+        reference: Any = None,
+        batch_size: Any = None,
+        mesh: Any = None,
+    ) -> "Request":
+        """A model without bounds takes the form of its parameters from `theta`."""
+        key, model = as_key(key), _checks.check_model(model, theta)
         data, reference = _checks.check_data(data), _checks.check_reference(reference)
-        m = _checks.check_m(m, data.size)
+        mesh = as_mesh(mesh)
         return cls(
             key,
             model if reference.uses_structure else model.unprobed(),
             data,
             reference,
-            m,
-            None if batch is None else as_count(batch, "batch_size"),
+            _checks.check_m(m, data.size),
+            None if batch_size is None else as_count(batch_size, "batch_size"),
+            None if model.is_python else mesh,
         )
+
+    @property
+    def runs_per_batch(self) -> int:
+        if self.batch_size:
+            return self.batch_size
+        blocking, size = _blocking.for_device(), self.data.size
+        # Each batch of a Python simulator is a call back, and the most that its workers can share.
+        if self.model.is_python or not self.reference.uses_structure:
+            return max(blocking.simulated_values // (size * (1 + self.reference.paired)), 1)
+        limit = max(min(blocking.summarised_values // size, blocking.summarised_runs), 1)
+        return min(limit, runs_per_unit(size)) if limit <= 100 else limit
+
+    @property
+    def points_per_batch(self) -> int:
+        """How many values of θ to rank at one time."""
+        return self.runs_per_batch // self.m
+
+    @property
+    def search_points(self) -> int:
+        return min(self.points_per_batch, _blocking.for_device().search_points)
+
+    def on_one_device(self) -> "Request":
+        """For work inside a job that is itself shared out."""
+        return dataclasses.replace(self, mesh=None)
 
 
 class Slots(NamedTuple):
@@ -89,19 +129,16 @@ class Problem:
         shift = (jax.random.bits(self.streams.order, dtype="uint32") % self.m).astype(int)
         self._order, self._places = ((jnp.arange(self.m) + s) % self.m for s in (shift, -shift))
 
-        self._batch_size = request.batch_size or _batch_size(self.model, self.reference, data.size)
-        smooth = self.reference.uses_structure and is_smooth(self.model)
-        sample = jax.ShapeDtypeStruct(data.shape, data.dtype)
         self.pilot = Pilot(
             self.model,
             self.streams.pilot,
-            sample,
-            self._batch_size,
-            smooth,
+            jax.ShapeDtypeStruct(data.shape, data.dtype),
+            request.runs_per_batch,
+            self.reference.uses_structure and is_smooth(self.model),
             self.model.structure.continuous,
+            request.mesh,
         )
-        self.points_per_batch = self._batch_size // self.m
-        self.search_points = min(self.points_per_batch, _blocking.for_device().search_points)
+        self.search_points = request.search_points
         # A search calls these from several places; this way they are traced once.
         self.context = jax.jit(self._context)
         self.slots = jax.jit(self._slots)
@@ -163,9 +200,12 @@ class Problem:
         return self._all_summaries((self.model, theta, self.data, context), allowed)
 
     def _all_summaries(self, inputs: Any, allowed: jax.Array) -> Summaries:
-        found = _blocking.map_batches(
-            lambda slots: self._summarise(inputs, slots), self._order, self._batch_size
-        )
+        def in_batches(slots: jax.Array) -> Summaries:
+            on_batch = functools.partial(self._summarise, inputs)
+            return _blocking.map_batches(on_batch, slots, self.pilot.batch_size)
+
+        found = shared(in_batches, self._order, self.pilot.mesh)
+        check_size(found.values.shape, MAX_HELD_VALUES, "The slots' features", "Use a smaller m.")
         found = jax.tree.map(lambda part: part[self._places], found)
         return found._replace(valid=found.valid & allowed)
 
@@ -184,13 +224,3 @@ class Problem:
 
     def combine(self, context: Any, summaries: Summaries) -> Slots:
         return summaries.slots(self.reference.combine(context, summaries.values))
-
-
-def _batch_size(model: Model, reference: Reference, size: int) -> int:
-    blocking = _blocking.for_device()
-    # Each batch of a Python simulator is a call back, and the most that its workers can share.
-    if model.is_python or not reference.uses_structure:
-        return max(blocking.simulated_values // (size * (1 + reference.paired)), 1)
-    limit = max(min(blocking.summarised_values // size, blocking.summarised_runs), 1)
-    unit = runs_per_unit(size)
-    return min(limit, unit) if limit <= 100 else limit

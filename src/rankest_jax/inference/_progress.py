@@ -10,6 +10,7 @@ from tqdm.auto import tqdm
 
 from rankest_jax import _blocking, _ledger
 from rankest_jax._arrays import is_traced
+from rankest_jax._sharding import device_count
 from rankest_jax.inference._checks import check_progress
 from rankest_jax.inference._problem import Request
 
@@ -28,7 +29,8 @@ def bar(progress: bool | None, **options: Any) -> tqdm:
 def piece_size(request: Request, ranks: int) -> int:
     """How many jobs make a piece, if each costs about so many `ranks`."""
     values = _BATCHES_PER_PIECE * _blocking.for_device().simulated_values
-    return max(values // (ranks * request.m * max(request.data.size, _LEAST_SIZE)), 1)
+    jobs = max(values // (ranks * request.m * max(request.data.size, _LEAST_SIZE)), 1)
+    return jobs * device_count(request.mesh)
 
 
 def in_pieces(work: Callable[[Any], Any], count: int, limit: int, progress: bool | None) -> Any:

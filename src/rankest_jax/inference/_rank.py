@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh
 
 from rankest_jax import ranks
-from rankest_jax._arrays import as_key
+from rankest_jax._arrays import as_key, check_size
+from rankest_jax._sharding import as_mesh, shared
 from rankest_jax.inference import _checks
 from rankest_jax.inference._metering import metered
 from rankest_jax.inference._problem import Problem, Request
@@ -29,6 +31,7 @@ def rank(
     m: int | None = None,
     reference: Reference | None = None,
     batch_size: int | None = None,
+    mesh: Mesh | None = None,
 ) -> jax.Array:
     """The rank of the data among m − 1 data sets simulated at θ: uniform on 1..m at the true θ.
 
@@ -44,6 +47,8 @@ def rank(
         reference: What they are ranked by. The default is `references.simulated_score()`.
         batch_size: How many slots are simulated at one time. It changes speed and memory, and
             results only by rounding.
+        mesh: A `jax.sharding.Mesh`, whose devices share the simulations. It too changes results
+            only by rounding. A Python simulator has no use for it: give that an `executor`.
 
     >>> from rankest_jax import models
     >>> model, key = models.normal(50), jax.random.key(0)
@@ -51,9 +56,8 @@ def rank(
     >>> print(rank(key, model, data, {"mu": 4.0, "sigma": 3.0}))
     200
     """
-    model = _checks.check_model(model, theta)
-    request = Request.of(key, model, data, reference, m, batch_size)
-    return _at(request, _checks.check_theta(model, theta)).rank
+    request = Request.of(key, model, data, theta, m, reference, batch_size, mesh)
+    return _at(request, _checks.check_theta(request.model, theta)).rank
 
 
 @metered
@@ -66,14 +70,14 @@ def pvalue(
     m: int | None = None,
     reference: Reference | None = None,
     batch_size: int | None = None,
+    mesh: Mesh | None = None,
 ) -> jax.Array:
     """The exact p-value (m − rank + 1)/m of the hypothesis that θ is true. Arguments as in `rank`.
 
     It is NaN where `rank` is 0.
     """
-    model = _checks.check_model(model, theta)
-    request = Request.of(key, model, data, reference, m, batch_size)
-    return _at(request, _checks.check_theta(model, theta)).pvalue
+    request = Request.of(key, model, data, theta, m, reference, batch_size, mesh)
+    return _at(request, _checks.check_theta(request.model, theta)).pvalue
 
 
 @metered
@@ -86,14 +90,14 @@ def reference_values(
     m: int | None = None,
     reference: Reference | None = None,
     batch_size: int | None = None,
+    mesh: Mesh | None = None,
 ) -> jax.Array:
     """The m reference variables Z, the observed one first. Arguments as in `rank`.
 
     A Z that is not finite is +∞. A slot whose simulation never succeeded is NaN.
     """
-    model = _checks.check_model(model, theta)
-    request = Request.of(key, model, data, reference, m, batch_size)
-    return _at(request, _checks.check_theta(model, theta)).values
+    request = Request.of(key, model, data, theta, m, reference, batch_size, mesh)
+    return _at(request, _checks.check_theta(request.model, theta)).values
 
 
 @metered
@@ -107,6 +111,7 @@ def smoothed_rank(
     m: int | None = None,
     reference: Reference | None = None,
     batch_size: int | None = None,
+    mesh: Mesh | None = None,
 ) -> jax.Array:
     """rank/m made continuous: see `ranks.smoothed_rank`. Other arguments as in `rank`.
 
@@ -114,9 +119,10 @@ def smoothed_rank(
     simulator that jumps as θ moves, such as one that draws counts, that derivative misses the jumps
     and is no guide to θ.
     """
-    model = _checks.check_model(model, theta)
-    request = Request.of(key, model, data, reference, m, batch_size)
-    return _smoothed_rank(request, _checks.check_theta(model, theta), _checks.check_tau(tau))
+    request = Request.of(key, model, data, theta, m, reference, batch_size, mesh)
+    return _smoothed_rank(
+        request, _checks.check_theta(request.model, theta), _checks.check_tau(tau)
+    )
 
 
 class Samples(NamedTuple):
@@ -127,11 +133,14 @@ class Samples(NamedTuple):
 
 
 @metered
-def sample(key: jax.Array, model: Model, theta: Theta, *, m: int | None = None) -> Samples:
+def sample(
+    key: jax.Array, model: Model, theta: Theta, *, m: int | None = None, mesh: Mesh | None = None
+) -> Samples:
     """The data sets that the other verbs simulate from `key`. One that never succeeded is NaN."""
     model = _checks.check_model(model, theta)
     key, vector = as_key(key), _checks.check_theta(model, theta)
-    return _sample(key, model.unprobed(), vector, _checks.check_m(m, model.output_type().size))
+    m = _checks.check_m(m, model.output_type().size if m is None else 1)
+    return _sample(key, model.unprobed(), vector, m, None if model.is_python else as_mesh(mesh))
 
 
 class _AtTheta(NamedTuple):
@@ -158,12 +167,13 @@ def _smoothed_rank(request: Request, vector: jax.Array, tau: ranks.Tau | None) -
     return problem.smoothed_rank(vector, tau) * jnp.where(problem.is_sound(vector), 1, jnp.nan)
 
 
-@functools.partial(jax.jit, static_argnames="m")
-def _sample(key: jax.Array, model: Model, vector: jax.Array, m: int) -> Samples:
+@functools.partial(jax.jit, static_argnames=("m", "mesh"))
+def _sample(key: jax.Array, model: Model, vector: jax.Array, m: int, mesh: Mesh | None) -> Samples:
     shape = (2 * m, *model.output_type().shape)
-    _checks.check_size(shape, _MAX_SAMPLED_VALUES, "The samples", "Use a smaller m.")
+    check_size(shape, _MAX_SAMPLED_VALUES, "The samples", "Use a smaller m.")
     theta, allowed = model.safe_theta(vector)
-    runs, succeeded, _ = draw(model, theta, Streams.of(key).slot_keys(m)[:, :2])
+    keys = Streams.of(key).slot_keys(m)[:, :2]
+    runs, succeeded, _ = shared(functools.partial(draw, model, theta), keys, mesh)
     runs = jax.vmap(jax.vmap(jnp.where, (0, 0, None)), (0, 0, None))(
         succeeded & allowed, runs, jnp.nan
     )

@@ -9,12 +9,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 
 from rankest_jax import ranks
 from rankest_jax._arrays import all_finite
 from rankest_jax._blocking import map_each
+from rankest_jax._sharding import device_count, shared
 from rankest_jax.inference import _grid
-from rankest_jax.inference._checks import check_model
 from rankest_jax.inference._estimate import Search
 from rankest_jax.inference._metering import metered
 from rankest_jax.inference._problem import Problem, Request
@@ -91,6 +92,7 @@ def region(
     m: int | None = None,
     reference: Reference | None = None,
     batch_size: int | None = None,
+    mesh: Mesh | None = None,
     progress: bool | None = None,
 ) -> Region:
     """Every θ of a grid whose rank is at most ⌈level · m⌉. Its coverage is exactly `.level`.
@@ -103,7 +105,7 @@ def region(
         init: Where the search for the region starts. Infinite bounds need it, or a whole grid.
         level: The confidence level. It is rounded up to a multiple of 1/m.
         progress: Whether to show a bar. By default it shows on long work, and never under `jit`.
-        key, model, data, m, reference, batch_size: As in `rank`.
+        key, model, data, m, reference, batch_size, mesh: As in `rank`.
 
     >>> from rankest_jax import models
     >>> model, key = models.exponential(50), jax.random.key(0)
@@ -111,15 +113,16 @@ def region(
     >>> print(region(key, model, data, grid={"rate": [0.2, 2.0, 20.0]}).mask)
     [False  True False]
     """
-    model = check_model(model, init)
-    request = Request.of(key, model, data, reference, m, batch_size)
-    highest = ranks.highest_accepted(level, request.m)
+    request = Request.of(key, model, data, init, m, reference, batch_size, mesh)
+    model, highest = request.model, ranks.highest_accepted(level, request.m)
     entries = _check_projection(project, model.box.layout.labels)
     labels = tuple(model.box.layout.labels[j] for j in entries)
     is_projected = len(entries) < model.box.size
     chosen = None if grid is None else _grid.checked_grid(grid, labels)
+    if chosen is None:
+        _grid.check_can_choose(len(entries))
     if chosen is None or is_projected:
-        _grid.check_can_survey(request, len(entries) if chosen is None else 1)
+        _grid.check_can_survey(request)
         search = Search.of(request, init, None, None)
         survey = jax.device_get(_grid.survey(request, search, highest))
     chosen = chosen or _grid.chosen_grid(model.box, survey, entries)
@@ -131,7 +134,8 @@ def region(
         found = in_pieces(work, math.prod(map(len, chosen.axes)), limit, progress)
     else:
         with bar(progress, unit=" θ") as shown:
-            rank = functools.partial(on_indices, work, size=_FLOOD_PIECE, shown=shown)
+            size = _FLOOD_PIECE * device_count(request.mesh)
+            rank = functools.partial(on_indices, work, size=size, shown=shown)
             found = _grid.flood(rank, chosen, request.m)
     return _region(request, chosen.axes, entries, highest, found, chosen.coarse)
 
@@ -148,7 +152,7 @@ def _check_projection(project: Any, labels: tuple[str, ...]) -> tuple[int, ...]:
 def _ranks(
     request: Request, axes: tuple[Any, ...], entries: tuple[int, ...], profile: Any, indices: Any
 ) -> jax.Array:
-    problem = Problem(request)
+    problem = Problem(request.on_one_device())
 
     def rank_at(index: jax.Array) -> jax.Array:
         places = jnp.unravel_index(index, tuple(map(len, axes)))
@@ -157,9 +161,8 @@ def _ranks(
             return problem.rank(problem.slots(values[np.argsort(entries)]))
         return least_rank(problem, profile[0], profile[1], entries, values)
 
-    return map_each(
-        rank_at, indices, problem.search_points if profile else problem.points_per_batch
-    )
+    limit = request.search_points if profile else request.points_per_batch
+    return shared(functools.partial(map_each, rank_at, limit=limit), indices, request.mesh)
 
 
 @functools.partial(jax.jit, static_argnames=("entries", "highest"))

@@ -112,7 +112,9 @@ def _distance(problem: Problem) -> Objective:
         return distance
 
     batch_size = _blocking.for_device().summarised_values // (len(keys) * problem.data.size)
-    return dataclasses.replace(problem.objective(None), value=value, batch_size=batch_size)
+    return dataclasses.replace(
+        problem.objective(None), value=value, batch_size=batch_size, mesh=problem.pilot.mesh
+    )
 
 
 def _warp(values: jax.Array) -> jax.Array:

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from rankest_jax._linalg import times
+
 BLOCK_NODES = 32
 # By the number of columns: on a CPU, a cell of nodes costs as much as this many rows of a Gram
 # matrix's triangle. A cell is one block in each column.
@@ -97,7 +99,7 @@ def quadrature_mmd2(
         if columns == 1:
             return bumps(sample, 0, cell).mean(2)
         first, second = bumps(sample, 0, cell % blocks[0]), bumps(sample, 1, cell // blocks[0])
-        sums = jnp.matmul(first, second.mT, precision="highest")
+        sums = times(first, second.mT)
         return sums.reshape(len(sample), -1) / sample.shape[1]
 
     def cell_sum(cell: jax.Array) -> jax.Array:

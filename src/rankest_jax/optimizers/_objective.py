@@ -2,12 +2,15 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh
 
 from rankest_jax._blocking import map_each
+from rankest_jax._sharding import shared
 
 
 class Linearisation(NamedTuple):
@@ -38,7 +41,9 @@ class Objective:
     linearise: Callable[[jax.Array], Linearisation] | None = None
     residual: Callable[[Linearisation, jax.Array], tuple[jax.Array, jax.Array]] | None = None
     """A linearisation's residual at another point, with its context held fixed, and the expected
-    squared error of that. Only Gauss-Newton needs these last two."""
+    squared error of that. Only Gauss-Newton needs these two."""
+    mesh: Mesh | None = None
+    """Devices among which to share the points of one evaluation."""
 
     def allows(self, point: jax.Array) -> jax.Array:
         return jnp.array(True) if self.feasible is None else self.feasible(point)
@@ -46,8 +51,12 @@ class Objective:
     def of(self, outer: Callable[[jax.Array], jax.Array]) -> "Objective":
         """The value at `outer(point)`, with no linearisation."""
         feasible = self.feasible and (lambda point: self.allows(outer(point)))
-        return Objective(
-            lambda point: self.value(outer(point)), feasible, self.tolerance, self.batch_size
+        return dataclasses.replace(
+            self,
+            value=lambda point: self.value(outer(point)),
+            feasible=feasible,
+            linearise=None,
+            residual=None,
         )
 
     def restricted(self, base: jax.Array, free: Any) -> "Objective":
@@ -73,5 +82,5 @@ class Objective:
 
     def values(self, points: jax.Array) -> jax.Array:
         """The value at each row of `points`, and +∞ where there is none."""
-        values = map_each(self.value, points, self.batch_size)
+        values = shared(partial(map_each, self.value, limit=self.batch_size), points, self.mesh)
         return jnp.where(jnp.isfinite(values) & jax.vmap(self.allows)(points), values, jnp.inf)

@@ -6,6 +6,7 @@ the most favourable setting of the others, so any such movement would widen it. 
 learnt from pilot runs at and near θ, so like the joint Z this treats all slots alike.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,7 +19,9 @@ from rankest_jax import _blocking
 from rankest_jax._arrays import search_noise
 from rankest_jax._autodiff import clip
 from rankest_jax._linalg import direction, ridge_qr, times
+from rankest_jax._sharding import shared
 from rankest_jax.references._simulated_score import Context
+from rankest_jax.references._skewness import unskewed_square
 from rankest_jax.sampling import Pilot
 
 NUISANCE_WEIGHT = 0.1
@@ -88,8 +91,7 @@ def aimed(
         root, extra_roots = slots.corrected(coefficients), extras.corrected(coefficients)
 
     centre = extra_roots.mean(where=context.usable)
-    root, skewness = root - centre, _skewness(extra_roots - centre, context.usable)
-    value = root**2 * jnp.exp(-jnp.tanh(skewness * root / 3))
+    value = unskewed_square(root[:, None] - centre, extra_roots[:, None] - centre, context.usable)
     if len(point) == 1:
         return value
     across, doubling = (slots.across**2).sum(1), stats.chi2.ppf(_DOUBLING_LEVEL, len(point) - 1)
@@ -110,13 +112,14 @@ def _moved_points(context: Context, pilot: Pilot, point: jax.Array, slope: jax.A
 def _runs_at(context: Context, pilot: Pilot, points: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The features of the first extras, each made anew from its key at a point of its own."""
 
-    def run(job: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        vector, key = job
-        features, usable = pilot.summarise(context.features, vector, key[None])
-        return features[0], usable[0] & pilot.model.allows(vector)
+    vectors = pilot.model.box.from_unit(points)
 
-    jobs = pilot.model.box.from_unit(points), pilot.keys(len(points))
-    return _blocking.map_each(run, jobs, pilot.batch_size)
+    def run(index: jax.Array) -> tuple[jax.Array, jax.Array]:
+        features, usable = pilot.summarise(context.features, vectors[index], index[None])
+        return features[0], usable[0] & pilot.model.allows(vectors[index])
+
+    in_batches = functools.partial(_blocking.map_each, run, limit=pilot.batch_size)
+    return shared(in_batches, jnp.arange(len(points)), pilot.mesh)
 
 
 def _correction(before: _Split, after: _Split, rises: jax.Array, usable: jax.Array) -> jax.Array:
@@ -136,10 +139,3 @@ def _correction(before: _Split, after: _Split, rises: jax.Array, usable: jax.Arr
         return gather((times(across, coefficients) * factors).sum((0, 2))) + ridge * coefficients
 
     return jax.scipy.sparse.linalg.cg(normal_equations, gather(errors), maxiter=20, tol=1e-3)[0]
-
-
-def _skewness(centred: jax.Array, usable: jax.Array) -> jax.Array:
-    """The third moment, shrunk by the share of it that is noise, as James and Stein would."""
-    cubes = centred**3 - 3 * centred * (centred**2).mean(where=usable)
-    mean, noise = cubes.mean(where=usable), cubes.var(where=usable) / usable.sum()
-    return mean * jnp.maximum(1 - noise / (mean**2 + 1e-20), 0)

@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import stats
 
-from rankest_jax._arrays import as_count, as_floats
+from rankest_jax._arrays import MAX_HELD_VALUES, as_count, as_floats, check_size
 from rankest_jax._autodiff import clip
 from rankest_jax._linalg import inverse_root, ridge_qr, times
 from rankest_jax.parameters import Theta
 from rankest_jax.references._features import Rows, tuned_features
 from rankest_jax.references._reference import Reference
+from rankest_jax.references._skewness import unskewed_square
 from rankest_jax.references._slopes import slopes
 from rankest_jax.sampling import Pilot
 
@@ -80,8 +81,12 @@ class Context(NamedTuple):
         """max(0, M − c), with c raised to `least`."""
         return clip(misfit - clip(self.ceiling, low=least), low=0)
 
+    def joint(self, score: jax.Array) -> jax.Array:
+        """K for each row of `score`, with its skewness taken out."""
+        return unskewed_square(score, self.split(self.extras).score, self.usable)
+
     def value(self, parts: Parts) -> jax.Array:
-        return (parts.score**2).sum(-1) + self.excess(parts.misfit)
+        return self.joint(parts.score) + self.excess(parts.misfit)
 
 
 @jax.tree_util.register_static
@@ -113,6 +118,7 @@ class SimulatedScore(Reference):
                 "simulated_score(features=...) with fewer, or use references.mmd()."
             )
         runs = self._extras(pilot, count)
+        check_size((runs, count), MAX_HELD_VALUES, "The extras' features", "Use a smaller n_extra.")
         values, usable = pilot.summaries(features, vector, runs)
         # The automatic features are of order 1, and one row moves them by about 1/size.
         floor = 0.01 / pilot.sample.size if self.features is None else 1e-15
@@ -176,7 +182,8 @@ def simulated_score(
 
     Extra simulations give the mean μ, covariance Σ and Jacobian J of a vector of features φ. With
     g = Σ^(−1/2)(φ − μ), K is the part of ‖g‖² in the span of Σ^(−1/2)J, and M is the rest. Then
-    Z = K + max(0, M − c), where c is a high quantile of M. K is Kleibergen's statistic.
+    Z = K + max(0, M − c), where c is a high quantile of M. K is Kleibergen's statistic, and is
+    corrected for its skewness.
 
     Args:
         features: `features(sample)`, giving a vector. It need not be differentiable. By default

@@ -50,9 +50,9 @@ def slopes(
 
 
 def _tangents(pilot: Pilot, vector: jax.Array, summary: Summary, runs: int) -> jax.Array:
-    def batch_total(keys: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def batch_total(indices: jax.Array) -> tuple[jax.Array, jax.Array]:
         def total(vector: jax.Array) -> tuple[jax.Array, jax.Array]:
-            values, usable = pilot.summarise(summary, vector, keys)
+            values, usable = pilot.summarise(summary, vector, indices)
             return values.sum(0), usable.sum()
 
         return jax.jacfwd(total, has_aux=True)(vector)
@@ -74,8 +74,8 @@ def _secants(
         allowed = jax.vmap(pilot.model.allows)(vectors)[:, None]
         vectors, ends = jnp.where(allowed, vectors, vector), jnp.where(allowed, ends, point)
 
-        def batch_total(keys: jax.Array) -> tuple[jax.Array, jax.Array]:
-            values, usable = jax.lax.map(lambda at: pilot.summarise(summary, at, keys), vectors)
+        def batch_total(indices: jax.Array) -> tuple[jax.Array, jax.Array]:
+            values, usable = jax.lax.map(lambda at: pilot.summarise(summary, at, indices), vectors)
             paired = usable.all(0)
             return (values[1] - values[0]).sum(0, where=paired[:, None]), paired.sum()
 

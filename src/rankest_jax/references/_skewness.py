@@ -1,0 +1,36 @@
+"""Taking the skewness out of a score, which brings its square close to the likelihood ratio.
+
+In an exponential family that ratio is K − κ(s, s, s)/3 to second order, for the whitened score s
+with third moments κ. A skewed score makes a region lopsided, and larger than it need be.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from rankest_jax._autodiff import clip
+from rankest_jax._linalg import times
+
+
+def unskewed_square(scores: jax.Array, simulated: jax.Array, usable: jax.Array) -> jax.Array:
+    """K for each row of `scores`, corrected by the third moments of the centred `simulated` rows.
+
+    The correction is a factor between 1/e and e, so the result still rises along every ray.
+    """
+    square = (scores**2).sum(1)
+    cubic = (times(_pairs(scores), _third_moments(simulated, usable)) * scores).sum(1)
+    return square * jnp.exp(-jnp.tanh(cubic / (3 * square + 1e-9)))
+
+
+def _pairs(rows: jax.Array) -> jax.Array:
+    return (rows[:, :, None] * rows[:, None]).reshape(len(rows), -1)
+
+
+def _third_moments(rows: jax.Array, usable: jax.Array) -> jax.Array:
+    """(size², size), shrunk by the share that is noise, as James and Stein would."""
+    rows, count, size = rows * usable[:, None], jnp.maximum(usable.sum(), 1), rows.shape[1]
+    moments, squares = times(_pairs(rows).T, rows) / count, (rows**2).sum(1)
+    variance, signal = squares.sum() / (count * size), (moments**2).sum()
+    # The squared norm of each row's third Hermite tensor, whose mean is `moments`.
+    norms = squares * (squares**2 - 6 * variance * squares + 3 * (size + 2) * variance**2)
+    noise = (norms.sum() / count - signal) / count
+    return moments * clip(1 - noise / (signal + 1e-12), low=0, high=1)
