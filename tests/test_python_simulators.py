@@ -17,8 +17,6 @@ from scipy import stats
 import rankest_jax as rk
 from rankest_jax import Status
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 NOISE = np.random.default_rng(1).standard_normal(50)
 NOISE = (NOISE - NOISE.mean()) / NOISE.std()
 HALF_WIDTH = 1.96 / np.sqrt(50)

@@ -7,7 +7,6 @@ from examples import autoregression
 import rankest_jax as rk
 from rankest_jax.structure import is_smooth
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
 TIMES = np.linspace(-1, 1, 60)
 
 

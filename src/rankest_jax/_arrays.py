@@ -20,6 +20,11 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def is_staged(inputs: Any) -> bool:
+    """Whether work on `inputs` would be traced. Under `jit` it is, even if they are concrete."""
+    return is_traced((inputs, jnp.add(0, 0)))
+
+
 def as_floats(values: Any, name: str) -> Any:
     """`values` as one array of floats: at least 32 bits, and at most JAX's current precision."""
     if isinstance(values, list | tuple) and is_traced(values):

@@ -1,6 +1,8 @@
 """`fit` with the default reference variable."""
 
 import pickle
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +24,7 @@ def fit(data, model=NORMAL, key=KEY):
     return rk.fit(key, model, data, derived=DERIVED)
 
 
+@pytest.mark.optimised
 def test_intervals_cover_and_are_near_the_textbook_ones():
     truth, covered, ratios = {**TRUTH, "top": 2.0}, [], []
     for key in jax.random.split(jax.random.key(1), 100):
@@ -41,12 +44,14 @@ def test_intervals_cover_and_are_near_the_textbook_ones():
     assert (np.mean(ratios, 0) < 1.25).all()
 
 
+@pytest.mark.optimised
 def test_a_model_that_does_not_fit_is_rejected_and_its_intervals_do_not_collapse():
     result = fit(normal_data() / 3 + jnp.tile(jnp.array([-5, 5]), 25))
     assert result.rejected and not result.ok and "does not fit" in result.message
     assert result.high[0] - result.low[0] > 2 * 1.96 * 5 / np.sqrt(50)
 
 
+@pytest.mark.optimised
 def test_a_bound_that_is_far_too_tight_is_named_and_gives_no_sliver():
     result = fit(normal_data(), rk.models.normal(50, bounds={"sigma": (0.1, 0.5)}))
     assert result.rejected and "sigma is at its upper bound" in result.message
@@ -58,6 +63,7 @@ def moved(shift, scale):
     return rk.models.normal(50, bounds={"mu": mu + shift, "sigma": sigma})
 
 
+@pytest.mark.optimised
 @settings(max_examples=6)
 @given(shift=st.floats(-1e4, 1e4), power=st.integers(-8, 8))
 @example(shift=1e4, power=0)
@@ -72,6 +78,26 @@ def test_shifting_and_rescaling_move_the_result_likewise(shift, power):
         np.testing.assert_allclose(back, getattr(plain, name), atol=0.06)
 
 
+RENAMED = rk.Model(
+    lambda key, t: NORMAL.simulate(key, {"mu": t["z"], "sigma": t["a"]}),
+    {"a": NORMAL.bounds["sigma"], "z": NORMAL.bounds["mu"]},
+)
+
+
+@pytest.mark.optimised
+@settings(max_examples=10)
+@given(seed=st.integers(0, 2**31 - 1), mu=st.floats(-6, 6), sigma=st.floats(0.3, 6))
+def test_renaming_and_reordering_change_no_more_than_monte_carlo_error(seed, mu, sigma):
+    data = NORMAL.simulate(jax.random.key(seed), {"mu": mu, "sigma": sigma})
+    plain, renamed = fit(data), rk.fit(KEY, RENAMED, data)
+    error = sigma / np.sqrt([50, 100])
+    assert (abs(renamed.vector[::-1] - plain.vector) < 0.05 * error).all()
+    # An end rests on the tenth largest of 199 values, whose root has a standard error of 0.13.
+    for name in ("low", "high"):
+        assert (abs(getattr(renamed, name)[::-1] - getattr(plain, name)) < 4 * 0.13 * error).all()
+
+
+@pytest.mark.optimised
 @settings(max_examples=25)
 @given(arrays(np.float32, 50, elements=st.floats(allow_nan=False, allow_infinity=False, width=32)))
 def test_no_finite_data_gives_nan_with_ok(data):
@@ -79,12 +105,14 @@ def test_no_finite_data_gives_nan_with_ok(data):
     assert not result.ok or np.isfinite([result.vector, result.low, result.high]).all()
 
 
+@pytest.mark.optimised
 def test_one_huge_outlier_leaves_a_finite_estimate_nearby():
     clean, spoilt = fit(normal_data()), fit(normal_data().at[0].set(1e9))
     assert (np.abs(spoilt.vector - clean.vector) < 2 * np.array([0.424, 0.3])).all()
     assert (spoilt.low < spoilt.vector).all() and (spoilt.vector < spoilt.high).all()
 
 
+@pytest.mark.optimised
 def test_the_table_in_a_terminal_a_notebook_and_a_frame():
     result = fit(normal_data())
     frame = result.to_frame()
@@ -95,7 +123,18 @@ def test_the_table_in_a_terminal_a_notebook_and_a_frame():
         assert f"{result.low[1]:.3f}" in text and "top" in text and "95% intervals" in text
 
 
-def test_two_modes_a_sum_an_unused_parameter_and_the_users_order(quick_compile):
+@pytest.mark.optimised
+def test_a_pickled_result_loads_in_a_new_process_where_importing_changes_no_setting():
+    code = (
+        "import jax, pickle, sys; before = dict(jax.config.values); "
+        "print(pickle.load(sys.stdin.buffer)); assert before.items() <= jax.config.values.items()"
+    )
+    result = fit(normal_data())
+    loaded = subprocess.check_output([sys.executable, "-c", code], input=pickle.dumps(result))
+    assert loaded.decode().strip() == str(result)
+
+
+def test_two_modes_a_sum_an_unused_parameter_and_the_users_order():
     def simulate(key, theta):
         noise = jax.random.normal(key, (50,))
         return theta["z"][0] ** 2 + jnp.exp(theta["a"] + theta["b"]) * noise
@@ -111,7 +150,7 @@ def test_two_modes_a_sum_an_unused_parameter_and_the_users_order(quick_compile):
     assert "ends the interval of z[1], a." in result.message
 
 
-def test_counts_under_vmap_come_near_the_exact_binomial_interval(quick_compile):
+def test_counts_under_vmap_come_near_the_exact_binomial_interval():
     model = rk.Model(lambda key, t: jax.random.bernoulli(key, t["p"], (50,)), {"p": (0, 1)})
     data = jnp.stack([jnp.zeros(50), jnp.arange(50) < 10, jnp.full(50, jnp.nan)])
     results = jax.vmap(lambda data: rk.fit(KEY, model, data, m=1000))(data)

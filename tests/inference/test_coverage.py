@@ -7,8 +7,6 @@ from scipy import stats
 
 import rankest_jax as rk
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 MODEL = rk.Model(lambda key, t: t["mu"] + jax.random.normal(key, (16,)), {"mu": (-5, 5)})
 MEAN = rk.references.custom(lambda theta, x: (x.mean() - theta["mu"]) ** 2)
 

@@ -9,7 +9,6 @@ from examples import KEY, NORMAL, TRUTH, autoregression, normal_data
 import rankest_jax as rk
 from rankest_jax import Status, optimizers
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
 TIMES = np.linspace(-1, 1, 80)
 
 

@@ -18,9 +18,7 @@ SCORE = rk.references.score(normal_log_likelihood)
         (optimizers.gradient(), NORMAL, TRUTH, 20),
     ],
 )
-def test_the_reports_examples_end_no_worse_than_the_truth(
-    quick_compile, optimizer, model, truth, m
-):
+def test_the_reports_examples_end_no_worse_than_the_truth(optimizer, model, truth, m):
     options, wins = {"m": m, "reference": REPORT_MMD}, 0
     for key in jax.random.split(KEY, 40):
         data = model.simulate(key, truth)
@@ -30,7 +28,7 @@ def test_the_reports_examples_end_no_worse_than_the_truth(
     assert wins >= 38
 
 
-def test_the_score_gives_maximum_likelihood_and_a_bad_data_set_marks_itself_alone(quick_compile):
+def test_the_score_gives_maximum_likelihood_and_a_bad_data_set_marks_itself_alone():
     data = jnp.stack([normal_data(), normal_data().at[3].set(jnp.inf), normal_data() / 5 + 6])
     results = jax.jit(jax.vmap(lambda x: rk.estimate(KEY, NORMAL, x, reference=SCORE)))(data)
     assert results.status.tolist() == [Status.OK, Status.BAD_INPUT, Status.OK]
@@ -40,7 +38,7 @@ def test_the_score_gives_maximum_likelihood_and_a_bad_data_set_marks_itself_alon
     np.testing.assert_allclose(results.theta["sigma"][::2], data[::2].std(1), rtol=0.01)
 
 
-def test_the_trace_runs_from_init_and_too_few_steps_are_reported(quick_compile):
+def test_the_trace_runs_from_init_and_too_few_steps_are_reported():
     init, optimizer = {"mu": 0.0, "sigma": 6.0}, optimizers.kiefer_wolfowitz(steps=6)
     result = rk.estimate(
         KEY, NORMAL, normal_data(), init=init, optimizer=optimizer, reference=SCORE
@@ -52,7 +50,7 @@ def test_the_trace_runs_from_init_and_too_few_steps_are_reported(quick_compile):
     assert result.trace.smoothed_rank[-1] < result.trace.smoothed_rank[0]
 
 
-def test_counts_are_found_over_many_decades_but_not_by_their_gradient(quick_compile):
+def test_counts_are_found_over_many_decades_but_not_by_their_gradient():
     model = rk.Model(
         lambda k, t: jnp.floor(1e4 * t["r"] * jax.random.exponential(k, (30,))), {"r": (1e-6, 1e2)}
     )
@@ -71,7 +69,7 @@ def test_counts_are_found_over_many_decades_but_not_by_their_gradient(quick_comp
         )
 
 
-def test_the_simulator_never_runs_where_it_is_not_allowed(quick_compile):
+def test_the_simulator_never_runs_where_it_is_not_allowed():
     seen = []
 
     def simulate(key, theta):
@@ -86,13 +84,13 @@ def test_the_simulator_never_runs_where_it_is_not_allowed(quick_compile):
     assert sigma.min() >= 0.1 and np.abs(mu).max() <= 10 and (mu + sigma).max() < 1 + 1e-6
 
 
-def test_a_simulator_that_always_fails_is_reported(quick_compile):
+def test_a_simulator_that_always_fails_is_reported():
     model = rk.Model(lambda k, t: jnp.log(-(NORMAL.simulate(k, t) ** 2)), NORMAL.bounds)
     result = rk.estimate(KEY, model, normal_data(), m=5, reference=SCORE)
     assert result.status == Status.NOTHING_FOUND and np.isnan(result.vector).all()
 
 
-def test_the_objective_serves_a_loop_of_ones_own(quick_compile):
+def test_the_objective_serves_a_loop_of_ones_own():
     data, optimizer = normal_data(), optimizers.spsa()
     objective = rk.objective(KEY, NORMAL, data, reference=SCORE)
     state = optimizer.init(KEY, objective, NORMAL.to_unit(TRUTH))

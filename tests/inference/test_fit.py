@@ -15,6 +15,7 @@ import rankest_jax as rk
 M = 40
 
 
+@pytest.mark.optimised
 def test_intervals_are_the_projections_of_a_fine_grid():
     for key in jax.random.split(KEY, 2):
         data = NORMAL.simulate(key, TRUTH)
@@ -29,6 +30,7 @@ def test_intervals_are_the_projections_of_a_fine_grid():
             assert 0 <= result.high[j] - inside.max() < 0.08 * width[j]
 
 
+@pytest.mark.optimised
 def test_intervals_cover_together():
     covered = 0
     for key in jax.random.split(jax.random.key(1), 60):
@@ -37,6 +39,7 @@ def test_intervals_cover_together():
     assert stats.binomtest(covered, 60, 0.95, alternative="less").pvalue > oracles.FALSE_ALARM
 
 
+@pytest.mark.optimised
 def test_a_model_that_does_not_fit_is_rejected_and_its_intervals_do_not_collapse():
     half_far_off = jnp.tile(jnp.array([1.0, 1e3]), 25) * jax.random.normal(KEY, (50,))
     result = rk.fit(KEY, NORMAL, half_far_off, m=M, reference=MMD)
@@ -45,6 +48,7 @@ def test_a_model_that_does_not_fit_is_rejected_and_its_intervals_do_not_collapse
     assert result.high[0] - result.low[0] > 2 * 1.96 / np.sqrt(25)
 
 
+@pytest.mark.optimised
 def test_a_bound_that_is_too_tight_is_named():
     result = rk.fit(
         KEY, rk.models.normal(50, bounds={"sigma": (0.1, 0.5)}), normal_data(), m=M, reference=MMD
@@ -52,7 +56,7 @@ def test_a_bound_that_is_too_tight_is_named():
     assert result.rejected and "sigma is at its upper bound" in result.message
 
 
-def test_two_modes_an_unused_parameter_arrays_and_the_users_order(quick_compile):
+def test_two_modes_an_unused_parameter_arrays_and_the_users_order():
     def simulate(key, theta):
         return theta["z"][0] ** 2 + theta["a"] * jax.random.normal(key, (50,))
 
@@ -69,7 +73,7 @@ def test_two_modes_an_unused_parameter_arrays_and_the_users_order(quick_compile)
     assert [line.split()[0] for line in str(result).splitlines()[1:4]] == ["z[0]", "z[1]", "a"]
 
 
-def test_accelerator_blocking_gives_the_same_fit(quick_compile, request):
+def test_accelerator_blocking_gives_the_same_fit(request):
     model, mean = (
         rk.models.exponential(20),
         rk.references.custom(lambda t, x: (t["rate"] * x.mean() - 1) ** 2),

@@ -10,7 +10,7 @@ from scipy import stats
 import rankest_jax as rk
 
 
-def test_as_m_grows_both_ranks_approach_the_known_cdf(quick_compile):
+def test_as_m_grows_both_ranks_approach_the_known_cdf():
     data, theta = normal_data(), {"mu": -3.7, "sigma": 3.0}
     squared_mean = rk.references.custom(
         lambda t, x: len(x) * ((x.mean() - t["mu"]) / t["sigma"]) ** 2
@@ -29,6 +29,7 @@ def test_as_m_grows_both_ranks_approach_the_known_cdf(quick_compile):
         assert (errors < 1.6 * np.sqrt(cdf * (1 - cdf) / m) + 1 / m).all()
 
 
+@pytest.mark.optimised
 def test_as_m_grows_the_mmd_ranks_approach_a_cdf_simulated_with_numpy():
     x, y = np.random.default_rng(0).normal(-4, 3, (2, 8000, 50))
 
@@ -45,7 +46,7 @@ def test_as_m_grows_the_mmd_ranks_approach_a_cdf_simulated_with_numpy():
     assert rk.smoothed_rank(*arguments, **options) == pytest.approx(cdf, abs=error)
 
 
-def test_as_n_grows_a_wrong_theta_ranks_last(quick_compile):
+def test_as_n_grows_a_wrong_theta_ranks_last():
     def mean_relative_rank(n):
         model = rk.models.exponential(n)
 

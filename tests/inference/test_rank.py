@@ -3,6 +3,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import oracles
+import pandas
 import pytest
 from examples import (
     KEY,
@@ -18,10 +19,8 @@ from examples import (
 import rankest_jax as rk
 from rankest_jax import kernels, references
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
 
-
-def test_one_key_gives_one_set_of_samples(quick_compile):
+def test_one_key_gives_one_set_of_samples():
     arguments = (KEY, NORMAL, normal_data(), TRUTH)
     values = np.asarray(rk.reference_values(*arguments))
     rank = 1 + (values < values[0]).sum()
@@ -35,7 +34,8 @@ def test_one_key_gives_one_set_of_samples(quick_compile):
 def test_containers_and_legacy_keys_give_the_same_result():
     data = np.round(normal_data())
     expected = rk.reference_values(KEY, NORMAL, data, TRUTH)
-    for same in (data.tolist(), np.int8(data), np.float64(data), data[:, None], np.ma.array(data)):
+    arrays = np.int8(data), np.float64(data), data[:, None], np.ma.array(data)
+    for same in (data.tolist(), *arrays, pandas.Series(data), pandas.DataFrame({"x": data})):
         found = rk.reference_values(jax.random.PRNGKey(0), NORMAL, same, {"sigma": 3, "mu": -4})
         np.testing.assert_array_equal(found, expected)
 
@@ -95,7 +95,7 @@ def test_bad_values_under_a_trace_mark_that_result_alone():
     assert np.isnan(floats).tolist() == 2 * [[False, True, True]]
 
 
-def test_a_theta_where_every_run_fails_is_rejected(quick_compile):
+def test_a_theta_where_every_run_fails_is_rejected():
     model = rk.Model(
         lambda key, t: jnp.sqrt(t["v"]) * jax.random.normal(key, (50,)), {"v": (-9, 9)}
     )

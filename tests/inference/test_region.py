@@ -6,8 +6,7 @@ from examples import KEY, MMD, NORMAL, normal_data
 from scipy import stats
 
 import rankest_jax as rk
-
-pytestmark = pytest.mark.usefixtures("quick_compile")
+from rankest_jax.inference._grid import Grid, flood
 
 
 def region(mu, sigma, data=None, model=NORMAL):
@@ -77,6 +76,22 @@ def test_a_chosen_grid_follows_a_thin_region_in_two_parts(capsys):
     assert (found.mask & (total > 0)).sum() == pytest.approx(int(found.mask.sum()) / 2, rel=0.2)
     assert found.volume == pytest.approx(2 * area, rel=0.2)
     assert not found.cut and not found.coarse and "θ" in capsys.readouterr().err
+
+
+def test_a_region_is_followed_up_to_the_edges_of_its_grid():
+    def rank(indices):
+        assert len(indices)
+        return np.ones(len(indices), int)
+
+    assert flood(rank, Grid((np.arange(5),), np.array([[2]])), 200).tolist() == [1] * 5
+
+
+def test_threads_keep_the_callers_64_bits(float64):
+    model = rk.Model(lambda key, t: t["a"] + jax.random.normal(key, (4,)), {"a": (0, 2e9)})
+    mean = rk.references.custom(lambda theta, x: abs(x.mean() - theta["a"]))
+    grid = {"a": 1e9 + np.array([-3, -0.5, 0, 0.5, 3])}
+    found = rk.region(KEY, model, np.full(4, 1e9), grid=grid, reference=mean)
+    assert found.mask.tolist() == [False, True, True, True, False]
 
 
 def test_the_projection_on_a_pair_is_the_ellipse_of_its_marginal():

@@ -7,8 +7,6 @@ import rankest_jax as rk
 from rankest_jax.inference._problem import Problem, Request
 from rankest_jax.inference._smoothness import has_true_slope
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 
 def noise(key):
     return jax.random.normal(key, (50,))

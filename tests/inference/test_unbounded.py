@@ -10,7 +10,6 @@ from scipy import stats
 
 import rankest_jax as rk
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
 OPEN = rk.models.normal(50, bounds={"mu": (-np.inf, np.inf), "sigma": (0, np.inf)})
 
 

@@ -60,15 +60,18 @@ def test_every_kernel_matches_its_definition_far_from_zero(name, columns, unbias
         (1025, 2051, 65, False),
     ],
 )
+@pytest.mark.optimised
 def test_gaussian_at_small_and_large_odd_sizes(x_rows, y_rows, columns, unbiased):
     assert_matches(*samples(x_rows, y_rows, columns, offset=-1e3), unbiased=unbiased)
 
 
+@pytest.mark.optimised
 def test_many_columns_by_direct_differences():
     assert_matches(*samples(301, 203, 41), *KERNELS["laplace"])
 
 
 @pytest.mark.parametrize("columns", [1, 2, 3])
+@pytest.mark.optimised
 def test_gaussian_on_wide_data(columns):
     rng = np.random.default_rng(1)
     x, y = samples(1501, 1501, columns)
@@ -80,6 +83,7 @@ def test_gaussian_on_wide_data(columns):
 
 
 @pytest.mark.parametrize("unit", [1e-8, 1e8])
+@pytest.mark.optimised
 def test_units_play_no_part(unit):
     for columns in (1, 3):
         x, y = samples(301, 301, columns)
@@ -87,6 +91,7 @@ def test_units_play_no_part(unit):
 
 
 @given(arrays(np.float32, (2, 97), elements=st.floats(-40, 40, width=32)), st.floats(0.05, 20))
+@pytest.mark.optimised
 def test_one_column_for_any_spacing_of_points(pair, bandwidth):
     expected = oracles.mmd2(*pair, oracles.gaussian(bandwidth))
     assert mmd2(*pair, kernel=kernels.rbf(bandwidth)) == pytest.approx(expected, abs=3e-6)
@@ -184,6 +189,7 @@ def test_first_and_second_derivatives_in_the_bandwidth(float64):
 
 
 @pytest.mark.parametrize(("name", "columns"), [("rbf", 1), ("rbf", 4), ("function", 4)])
+@pytest.mark.optimised
 def test_memory_is_linear_in_the_rows(name, columns):
     def scratch(rows):
         x = jax.ShapeDtypeStruct((4, rows, columns), np.float32)

@@ -13,7 +13,6 @@ from rankest_jax import optimizers
 from rankest_jax.optimizers import Linearisation, Objective
 from rankest_jax.optimizers._least_squares import boxed_step
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
 compiled_step = jax.jit(boxed_step)
 
 

@@ -12,8 +12,6 @@ from rankest_jax.optimizers import Objective
 from rankest_jax.optimizers._evolution import evolve, separated_best
 from rankest_jax.optimizers._extremes import extremes
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 KEY = jax.random.key(0)
 OPTIMIZERS = {
     "kiefer_wolfowitz": optimizers.kiefer_wolfowitz(),

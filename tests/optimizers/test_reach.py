@@ -5,8 +5,6 @@ import pytest
 
 from rankest_jax.optimizers._reach import Reach, Reading
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 CENTRE, RADIUS, WEIGHT = np.array([0.5, 0.4, 0.6]), 2.0, 0.3
 TRIANGLE = np.array([[30.0, 20, 0], [0, 25, -15], [0, 0, 40]])
 SLOPE = np.array([1.0, 0, 0])

@@ -12,8 +12,6 @@ import rankest_jax as rk
 from rankest_jax import kernels, references
 from rankest_jax.sampling import Pilot
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 M, REPEATS = 10, 3000
 THETA = {"phi": 0.8}
 SIMULATORS = {

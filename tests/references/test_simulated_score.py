@@ -12,6 +12,7 @@ def moments(sample):
     return [sample.mean(), (sample**2).mean(), (sample**3).mean()]
 
 
+@pytest.mark.optimised
 def test_own_features_give_the_textbook_score_statistic_at_a_large_odd_m():
     data, m = normal_data(), 32769
     reference = rk.references.simulated_score(lambda x: moments(x)[:2], n_extra=100_000)
@@ -24,6 +25,7 @@ def test_own_features_give_the_textbook_score_statistic_at_a_large_odd_m():
     np.testing.assert_allclose(np.sqrt(found), np.sqrt(expected), rtol=0.015, atol=0.02)
 
 
+@pytest.mark.optimised
 def test_the_parts_match_float64_algebra_on_the_same_extras():
     model, vector = rk.models.normal(1001), np.float32([0.5, 1])
     data = model.simulate(KEY, {"mu": 0.5, "sigma": 1.0}) ** 2 / 2
@@ -46,7 +48,7 @@ def test_the_parts_match_float64_algebra_on_the_same_extras():
     assert found == pytest.approx(g @ g - stats.chi2.ppf(0.999, 1), rel=0.03)
 
 
-def test_constant_and_repeated_features_cost_nothing(quick_compile):
+def test_constant_and_repeated_features_cost_nothing():
     def values(features):
         reference = rk.references.simulated_score(features)
         return np.asarray(
@@ -68,6 +70,16 @@ def test_constant_and_repeated_features_cost_nothing(quick_compile):
 def test_bad_options_are_refused(options, words):
     with pytest.raises((TypeError, ValueError), match=words):
         rk.references.simulated_score(**options)
+
+
+def test_more_features_than_memory_holds_are_refused():
+    def pairs(x):
+        return x[:10, None] * x
+
+    for m, n_extra in [(10**6, None), (None, 10**6)]:
+        reference = rk.references.simulated_score(pairs, n_extra=n_extra)
+        with pytest.raises(ValueError, match="the limit is"):
+            rk.rank(KEY, NORMAL, normal_data(), TRUTH, m=m, reference=reference)
 
 
 def test_too_many_features_are_refused():

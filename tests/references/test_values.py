@@ -15,6 +15,7 @@ def slots(model, data, theta, m):
     return zip(np.float64([data, *alternatives]), np.float64(extras), strict=True)
 
 
+@pytest.mark.optimised
 def test_mmd_pairs_each_slot_with_its_extra_at_large_odd_sizes_far_from_zero():
     model, theta = rk.models.normal(1001, bounds={"mu": (0, 2e4)}), {"mu": 1e4, "sigma": 2.0}
     data = model.simulate(KEY, {"mu": 1e4 + 0.1, "sigma": 2.0})
@@ -50,6 +51,7 @@ def test_lag_windows_see_dependence_that_the_margin_hides():
     assert rk.rank(KEY, model, data, {"phi": -0.8}, m=50, reference=references.mmd(lags=2)) == 50
 
 
+@pytest.mark.optimised
 def test_score_at_a_large_odd_m():
     data, m = normal_data(), 32769
     samples = np.float64([pair[0] for pair in slots(NORMAL, data, TRUTH, m)])

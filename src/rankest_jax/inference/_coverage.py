@@ -18,7 +18,7 @@ from rankest_jax.inference._estimate import Search
 from rankest_jax.inference._fit import run_fit
 from rankest_jax.inference._metering import metered
 from rankest_jax.inference._problem import Problem, Request
-from rankest_jax.inference._progress import in_pieces, piece_size
+from rankest_jax.inference._progress import Jobs
 from rankest_jax.inference._tables import Tabular, is_single
 from rankest_jax.model import Model
 from rankest_jax.parameters import Layout, Theta
@@ -135,9 +135,8 @@ def coverage(
         else None
     )
 
-    work = functools.partial(_repeat, request, search, vector, highest)
-    limit = piece_size(request, _RANKS_PER_FIT if intervals else 1)
-    found, fits = in_pieces(work, repeats, limit, progress)
+    jobs = Jobs(_repeat, request, (search, vector), {"highest": highest})
+    found, fits = jobs.run(repeats, _RANKS_PER_FIT if intervals else 1, progress)
     if not is_traced(found) and not found.any():
         raise ValueError(f"Every run of the simulator failed at theta = {theta}. Choose another.")
     return _summarise(request, vector, highest, found, fits)
@@ -145,7 +144,7 @@ def coverage(
 
 @functools.partial(jax.jit, static_argnames="highest")
 def _repeat(
-    request: Request, search: Search | None, vector: jax.Array, highest: int, indices: jax.Array
+    request: Request, search: Search | None, vector: jax.Array, indices: jax.Array, highest: int
 ) -> Any:
     model = request.model
 

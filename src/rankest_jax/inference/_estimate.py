@@ -1,6 +1,7 @@
 """The point estimate: search the box, then minimise the smoothed rank."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -234,14 +235,24 @@ def refusing_false_gradient(result: ResultT) -> ResultT:
     return result
 
 
+def run_search(problem: Problem, search: Callable[[], Any], guard: Callable[[Any], Any]) -> Any:
+    """`search()`, with `guard` on all its inputs.
+
+    Under `vmap` every loop lasts as long as its slowest member needs. That pays only on a device
+    with room for the batch, so otherwise the members take turns.
+    """
+    run, inputs = without_closure(search)
+    if problem.search_points <= 1:
+        run = jax.custom_batching.sequential_vmap(run)
+    return run(guard(inputs))
+
+
 @jax.jit
 def _estimate(request: Request, search: Search) -> Estimate:
-    if not isinstance(search.optimizer, GaussNewton):
-        request, search = not_differentiable((request, search))
-        return find(Problem(request), search).estimate
     problem = Problem(request)
-    run, inputs = without_closure(lambda: find(problem, search))
-    result, state, *_ = run(frozen(inputs))
+    if not isinstance(search.optimizer, GaussNewton):
+        return run_search(problem, lambda: find(problem, search).estimate, not_differentiable)
+    result, state = run_search(problem, lambda: find(problem, search)[:2], frozen)
     root = differentiable_root(problem, state.best_point, result.converged)
     moves = derivative_of(problem.model.box.from_unit(root))
     return dataclasses.replace(result, vector=result.vector + moves)

@@ -21,6 +21,7 @@ from rankest_jax.inference._estimate import (
     find,
     refusing_false_gradient,
     rejects,
+    run_search,
 )
 from rankest_jax.inference._metering import metered_search
 from rankest_jax.inference._problem import Problem, Request
@@ -83,9 +84,12 @@ def search_ends(
 
 @functools.partial(jax.jit, static_argnames=("highest", "derived"))
 def run_fit(request: Request, search: Search, highest: int, derived: Derived = ()) -> Fit:
-    request, search = not_differentiable((request, search))
-    problem, box = Problem(request), request.model.box
-    found = find(problem, search, all_modes=True)
+    problem = Problem(request)
+    return run_search(problem, lambda: _fit(problem, search, highest, derived), not_differentiable)
+
+
+def _fit(problem: Problem, search: Search, highest: int, derived: Derived) -> Fit:
+    box, found = problem.model.box, find(problem, search, all_modes=True)
 
     def targets(point: jax.Array) -> jax.Array:
         theta = problem.model.from_unit(point)
@@ -94,7 +98,7 @@ def run_fit(request: Request, search: Search, highest: int, derived: Derived = (
     ends = search_ends(problem, found, targets, highest)
     estimate, blank = found.estimate, jnp.where(ends.exist, 0, jnp.nan)
     pvalue = jnp.maximum(estimate.fit_pvalue, ends.pvalue)
-    rejected = estimate.rejected & rejects(pvalue, request.m)
+    rejected = estimate.rejected & rejects(pvalue, problem.m)
     status = jnp.where((estimate.status == Status.REJECTED) & ~rejected, Status.OK, estimate.status)
     status = jnp.where((status == Status.OK) & ~ends.exist, Status.EMPTY_REGION, status)
     (low, derived_low), (high, derived_high) = (
@@ -109,5 +113,5 @@ def run_fit(request: Request, search: Search, highest: int, derived: Derived = (
         widened=ends.exist & ends.widened,
         derived_rows=jnp.stack([values, derived_low, derived_high], 1),
         derived_names=tuple(name for name, _ in derived),
-        level=highest / request.m,
+        level=highest / problem.m,
     )

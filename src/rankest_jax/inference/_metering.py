@@ -7,9 +7,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import jax
-import jax.numpy as jnp
 
-from rankest_jax._arrays import as_count, is_traced
+from rankest_jax._arrays import as_count, is_staged
 from rankest_jax._ledger import Ledger
 from rankest_jax.inference import _checks
 from rankest_jax.inference._problem import Request
@@ -28,7 +27,7 @@ def metered(verb: Verb) -> Verb:
     @functools.wraps(verb)
     def call(key: Any, model: Any, *arguments: Any, **options: Any) -> Any:
         inputs = key, arguments, options
-        if not (isinstance(model, Model) and model.python_simulator) or _is_staged(inputs):
+        if not (isinstance(model, Model) and model.python_simulator) or is_staged(inputs):
             return verb(key, model, *arguments, **options)
         return _run(Ledger(), model, lambda model: verb(key, model, *arguments, **options))
 
@@ -46,7 +45,7 @@ def metered_search(
     if not (model.python_simulator or budget or progress or is_long):
         return run(request, search)
     # Devices that got different answers from a ledger would wait for one another for ever.
-    if request.mesh or _is_staged((request.key, request.data, search, model.box, model.args)):
+    if request.mesh or is_staged((request.key, request.data, search, model.box, model.args)):
         if budget:
             raise ValueError(
                 "max_simulations is kept in Python. Call this outside jit, vmap and grad, and "
@@ -64,8 +63,3 @@ def metered_search(
 def _run(ledger: Ledger, model: Model, work: Callable[[Model], Any]) -> Any:
     with model.charged_to(ledger) as charged:
         return jax.block_until_ready(work(charged))
-
-
-def _is_staged(inputs: Any) -> bool:
-    # Under `jit` even a sum of constants is traced, although all the inputs may be concrete.
-    return is_traced((inputs, jnp.add(0, 0)))

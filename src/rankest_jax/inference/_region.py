@@ -20,7 +20,7 @@ from rankest_jax.inference._estimate import Search
 from rankest_jax.inference._metering import metered
 from rankest_jax.inference._problem import Problem, Request
 from rankest_jax.inference._profile import least_rank
-from rankest_jax.inference._progress import bar, in_pieces, on_indices, piece_size
+from rankest_jax.inference._progress import Jobs
 from rankest_jax.inference._tables import is_single, members
 from rankest_jax.model import Model
 from rankest_jax.parameters import Theta
@@ -128,14 +128,12 @@ def region(
     chosen = chosen or _grid.chosen_grid(model.box, survey, entries)
 
     profile = (search, survey.parts()) if is_projected else None
-    work = functools.partial(_ranks, request, chosen.axes, entries, profile)
+    jobs = Jobs(_ranks, request, (chosen.axes, profile), {"entries": entries})
     if chosen.seeds is None:
-        limit = piece_size(request, _RANKS_PER_PROJECTED_POINT if is_projected else 1)
-        found = in_pieces(work, math.prod(map(len, chosen.axes)), limit, progress)
+        cost = _RANKS_PER_PROJECTED_POINT if is_projected else 1
+        found = jobs.run(math.prod(map(len, chosen.axes)), cost, progress)
     else:
-        with bar(progress, unit=" θ") as shown:
-            size = _FLOOD_PIECE * device_count(request.mesh)
-            rank = functools.partial(on_indices, work, size=size, shown=shown)
+        with jobs.runner(_FLOOD_PIECE * device_count(request.mesh), progress, unit=" θ") as rank:
             found = _grid.flood(rank, chosen, request.m)
     return _region(request, chosen.axes, entries, highest, found, chosen.coarse)
 
@@ -150,7 +148,7 @@ def _check_projection(project: Any, labels: tuple[str, ...]) -> tuple[int, ...]:
 
 @functools.partial(jax.jit, static_argnames="entries")
 def _ranks(
-    request: Request, axes: tuple[Any, ...], entries: tuple[int, ...], profile: Any, indices: Any
+    request: Request, axes: tuple[Any, ...], profile: Any, indices: Any, entries: tuple[int, ...]
 ) -> jax.Array:
     problem = Problem(request.on_one_device())
 

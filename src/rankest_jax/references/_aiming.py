@@ -13,6 +13,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
+from jax.scipy.sparse.linalg import cg
 from scipy import stats
 
 from rankest_jax import _blocking
@@ -60,6 +61,10 @@ class _Split(NamedTuple):
         return jnp.column_stack(
             [_ALONG * self.along, constant, _ACROSS * self.across, _REST * self.rest]
         )
+
+    @property
+    def terms(self) -> jax.Array:
+        return (self.across[:, :, None] * self.factors[:, None]).reshape(len(self.along), -1)
 
     def corrected(self, coefficients: jax.Array) -> jax.Array:
         weights = times(self.across, coefficients)
@@ -129,13 +134,10 @@ def _correction(before: _Split, after: _Split, rises: jax.Array, usable: jax.Arr
     weights = jnp.where(usable, 1 / (1 + moved), 0)
     errors = jnp.where(usable, after.along - before.along - rises, 0)
     ridge = times(weights, errors**2) / jnp.maximum(usable.sum(), 1) + 1e-6
-    across = jnp.stack([after.across, -before.across])
-    factors = jnp.stack([after.factors, before.factors])
-
-    def gather(values: jax.Array) -> jax.Array:
-        return times(across.mT * (weights * values), factors).sum(0)
+    design = after.terms - before.terms
 
     def normal_equations(coefficients: jax.Array) -> jax.Array:
-        return gather((times(across, coefficients) * factors).sum((0, 2))) + ridge * coefficients
+        return times(weights * times(design, coefficients), design) + ridge * coefficients
 
-    return jax.scipy.sparse.linalg.cg(normal_equations, gather(errors), maxiter=20, tol=1e-3)[0]
+    right = times(weights * errors, design)
+    return cg(normal_equations, right, maxiter=20, tol=1e-3)[0].reshape(size, -1)

@@ -20,8 +20,8 @@ def serial_products(series: jax.Array) -> jax.Array:
     """
     length = series.shape[1]
     reach = max(length // 4, 1)
-    # XLA vectorises slices of one padded array, but not a chain of pads.
-    series = jnp.pad(series, [(0, 0), (2 * min(reach, _LONGEST_BLOCK), 0)])
+    # XLA vectorises slices of one padded array, but not a pad, which constant zeros would become.
+    series = jnp.hstack([0 * series[:, : 2 * min(reach, _LONGEST_BLOCK)], series])
     is_padding = jnp.arange(series.shape[1]) < series.shape[1] - length
     size, surplus = (jnp.where(is_padding, 0, part) for part in (_size(series), series**2 - 1))
     bounded = squash(series)

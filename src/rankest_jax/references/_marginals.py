@@ -10,7 +10,7 @@ from scipy import stats
 
 from rankest_jax._autodiff import clip
 from rankest_jax._blocking import ceil_div, cut
-from rankest_jax._linalg import row_means, times
+from rankest_jax._linalg import row_means
 
 # So many simulated values are sorted to place the knots.
 _POOL = 1024
@@ -88,7 +88,7 @@ class Marginals(NamedTuple):
         # The log variance tells a tight sample from a typical one when there are few rows, and the
         # extremes follow a support that moves with θ.
         log_variance = jnp.log(clip(square - mean**2, low=0) + 1e-3)
-        extremes = squash(self._scaled(jnp.stack([values.min(1), values.max(1)], 1)))
+        extremes = squash(self._scaled(_extremes(values)))
         steps = self._steps(self._scaled(values))
         return jnp.column_stack([mean, square, extremes]).ravel(), jnp.append(log_variance, steps)
 
@@ -105,6 +105,19 @@ class Marginals(NamedTuple):
 
 
 @jax.custom_jvp
+def _extremes(values: jax.Array) -> jax.Array:
+    return jnp.stack([values.min(1), values.max(1)], 1)
+
+
+@_extremes.defjvp
+def _extremes_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    """Picks two entries, where autodiff would mask and sum all of them for each parameter."""
+    (values,), (moves,) = primals, tangents
+    places = jnp.stack([values.argmin(1), values.argmax(1)], 1)
+    return _extremes(values), jnp.take_along_axis(moves, places, 1, mode="promise_in_bounds")
+
+
+@jax.custom_jvp
 def _step_means(knots: jax.Array, widths: jax.Array, values: jax.Array) -> jax.Array:
     ramp = jnp.clip((values[:, None] - knots) * (1 / widths), -1, 1)
     return row_means(ramp * (1.5 - 0.5 * ramp**2))
@@ -112,10 +125,10 @@ def _step_means(knots: jax.Array, widths: jax.Array, values: jax.Array) -> jax.A
 
 @_step_means.defjvp
 def _step_means_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    """One matrix product serves all parameters, where autodiff would redo each step for each."""
+    """One slope serves all parameters, where autodiff would redo each step for each."""
     (knots, widths, values), (knot_moves, width_moves, moves) = primals, tangents
     ramp = clip((values[:, None] - knots) * (1 / widths), -1, 1)
     slope = 1.5 - 1.5 * ramp**2
-    change = times(slope, moves[..., None])[..., 0] / values.shape[1]
+    change = row_means(slope * moves[:, None])
     change -= row_means(slope) * knot_moves[..., 0] + row_means(slope * ramp) * width_moves[..., 0]
     return _step_means(*primals), change / widths[..., 0]

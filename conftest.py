@@ -1,0 +1,49 @@
+import os
+
+import jax
+import pytest
+from hypothesis import settings
+
+from rankest_jax import _blocking
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+jax.config.update("jax_num_cpu_devices", 4)
+# This makes XLA read its flags anew each time that it compiles.
+FLAGS = os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_flags_reset=true"
+# Unoptimised, XLA's older code generator is twice as quick. Later versions no longer have it.
+OLD_GENERATOR = jax.__version_info__ < (0, 11)
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def accelerator_blocking(monkeypatch):
+    """The sizes chosen for a GPU. Compiled code keeps the sizes it was traced with."""
+    jax.clear_caches()
+    monkeypatch.setattr(_blocking, "for_device", lambda: _blocking.ACCELERATOR)
+    yield
+    jax.clear_caches()
+
+
+@pytest.fixture(autouse=True)
+def quick_compile(request, monkeypatch):
+    """Most tests compile much and run little, so only those marked `optimised` wait for LLVM."""
+    is_quick = request.node.get_closest_marker("optimised") is None
+    jax.config.update("jax_disable_most_optimizations", is_quick)
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(is_quick))
+    if OLD_GENERATOR:
+        choice = f" --xla_cpu_use_fusion_emitters={str(not is_quick).lower()}"
+        monkeypatch.setenv("XLA_FLAGS", FLAGS + choice)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def free_compiled_code():
+    """Thousands of compiled kernels in one process would exhaust its memory maps."""
+    yield
+    jax.clear_caches()
