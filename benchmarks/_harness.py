@@ -2,10 +2,12 @@
 
 import argparse
 import importlib.metadata
+import multiprocessing
 import os
 import platform
 import statistics
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 import jax
 
@@ -36,13 +38,32 @@ def describe_machine(*packages):
         f"{name} {importlib.metadata.version(name)}" for name in ("jax", *packages)
     )
     print(f"Python {platform.python_version()}, {versions}")
-    print(f"{jax.devices()[0].device_kind}, {platform.machine()}, {os.cpu_count()} cores\n")
+    print(
+        f"{jax.devices()[0].device_kind}, {platform.machine()}, {len(os.sched_getaffinity(0))} cores\n"
+    )
+
+
+def timed(function, *arguments):
+    """The seconds that a call takes, and its result."""
+    begin = time.perf_counter()
+    result = jax.block_until_ready(function(*arguments))
+    return time.perf_counter() - begin, result
 
 
 def seconds(call):
-    begin = time.perf_counter()
-    jax.block_until_ready(call())
-    return time.perf_counter() - begin
+    return timed(call)[0]
+
+
+def median_seconds(call, at_least=0.2):
+    spent = []
+    while sum(spent) < at_least:
+        spent.append(seconds(call))
+    return statistics.median(spent)
+
+
+def in_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def race(calls, rounds=5, seconds_per_round=0.2):
@@ -54,10 +75,7 @@ def race(calls, rounds=5, seconds_per_round=0.2):
         for name, call in calls.items():
             # Let the previous library's worker threads stop spinning.
             time.sleep(0.1)
-            spent = []
-            while sum(spent) < seconds_per_round:
-                spent.append(seconds(call))
-            times[name].append(statistics.median(spent))
+            times[name].append(median_seconds(call, seconds_per_round))
     return {name: 1e3 * statistics.median(spent) for name, spent in times.items()}
 
 
@@ -66,10 +84,11 @@ def header(*titles):
     row(*["---"] * len(titles))
 
 
-def row(*cells):
-    def text(cell):
-        if not isinstance(cell, float):
-            return str(cell)
-        return f"{cell:,.0f}" if cell >= 100 else f"{cell:#.3g}"
+def text(cell):
+    if not isinstance(cell, float):
+        return str(cell)
+    return f"{cell:,.0f}" if cell >= 99.95 else f"{cell:#.3g}"
 
+
+def row(*cells):
     print("|", " | ".join(map(text, cells)), "|", flush=True)

@@ -1,4 +1,4 @@
-"""NumPy versions of three benchmark models, and the summaries that are usual for them in ABC."""
+"""NumPy versions of four benchmark models, and the summaries that are usual for them in ABC."""
 
 import time
 
@@ -19,6 +19,11 @@ def poisson(rng, theta):
     return rng.poisson(theta["rate"], 100)
 
 
+def ma2(rng, theta):
+    noise = rng.standard_normal(202)
+    return noise[2:] + theta["theta1"] * noise[1:-1] + theta["theta2"] * noise[:-2]
+
+
 def busy_normal(rng, theta):
     """Takes a millisecond of a core."""
     end = time.process_time() + 1e-3
@@ -35,7 +40,15 @@ def octiles(sample):
     return np.quantile(sample, np.arange(1, 8) / 8)
 
 
+def autocovariances(sample):
+    return np.array([(sample[lag:] * sample[: len(sample) - lag]).mean() for lag in range(3)])
+
+
+COUNTED = ("normal", "g_and_k", "poisson")
+"""Those that `Model.from_numpy` is measured on."""
+
 MODELS = {
+    "ma2": (ma2, autocovariances),
     "normal": (normal, mean_and_deviation),
     "g_and_k": (g_and_k, octiles),
     "poisson": (poisson, mean_and_deviation),

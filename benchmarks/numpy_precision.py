@@ -3,13 +3,15 @@
 import _harness as harness
 import jax
 import numpy as np
-from _numpy_models import MODELS
+from _numpy_models import COUNTED, MODELS
 from _tasks import TASKS, keys
 
 import rankest_jax as rk
 
 if __name__ == "__main__":
-    models, repeats = harness.start_study(__doc__, MODELS, repeats=100)
+    models, repeats = harness.start_study(
+        __doc__, {name: MODELS[name] for name in COUNTED}, repeats=100
+    )
     harness.header("Model", "RMSE ratio", "Its error", "Mean simulations")
     for name, (simulate, _) in models.items():
         task, squares, counts = TASKS[name], [], []

@@ -1,62 +1,70 @@
-"""An estimate of the g-and-k model, against estimagic's multistart simulated moments.
+"""`fit` against sbi, pyABC and estimagic: time, error, width and coverage on the same data sets.
 
-Both get the same data sets and the same box, and take turns. estimagic matches the seven octiles of
-10,000 fixed draws, weighted by a bootstrap of the data, with L-BFGS-B and its default multistart.
+A first call includes compiling for rankest_jax and training for sbi, but no imports. pyABC starts
+anew for each data set, so it gets only the first few. `_peers.py` has the peers' settings.
 """
 
-import time
-import warnings
-
 import _harness as harness
-import estimagic
+import _peers as peers
+import estimagic  # noqa: F401
 import jax
 import numpy as np
-import optimagic
+import pyabc  # noqa: F401
+import sbi.inference  # noqa: F401
 from _tasks import TASKS, keys
 
 import rankest_jax as rk
 
-TASK, OCTILES = TASKS["g_and_k"], np.arange(1, 8) / 8
-MODEL = TASK.make()
+
+def methods(name, model):
+    trained = []
+
+    def ours(key, data):
+        result = rk.fit(key, model, data)
+        return result.vector, result.low, result.high
+
+    def neural(key, data):
+        if not trained:
+            trained.append(peers.trained_npe(name, model))
+        return trained[0](data)
+
+    def moments(key, data):
+        result = peers.simulated_moments(name, model, key, data)
+        with peers.quiet():
+            return result.params, *result.ci()
+
+    return {
+        "rankest_jax": ours,
+        "sbi": neural,
+        "pyABC": lambda key, data: peers.abc(name, model, data)[0],
+        "estimagic": moments,
+    }
 
 
-def ours(key, data):
-    return np.asarray(rk.estimate(key, MODEL, data).vector)
-
-
-def simulated_moments(key, data):
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-    z = rng.standard_normal(10_000)
-
-    def octiles(theta):
-        a, b, g, k = theta
-        return np.quantile(a + b * (1 + 0.8 * np.tanh(g * z / 2)) * z * (1 + z**2) ** k, OCTILES)
-
-    covariance = np.cov(np.quantile(rng.choice(data, (200, len(data))), OCTILES, axis=1))
-    with warnings.catch_warnings(action="ignore"):
-        return estimagic.estimate_msm(
-            octiles,
-            np.quantile(data, OCTILES),
-            covariance,
-            (MODEL.box.low + MODEL.box.high) / 2,
-            {"algorithm": "scipy_lbfgsb", "multistart": optimagic.MultistartOptions(seed=0)},
-            bounds=optimagic.Bounds(MODEL.box.low, MODEL.box.high),
-        ).params
+def compare(name, repeats, abc_repeats):
+    task, model = TASKS[name], TASKS[name].make()
+    jobs = [(key, np.float64(model.simulate(key, task.theta(model)))) for key in keys(repeats)]
+    jax.clear_caches()
+    for method, analyse in methods(name, model).items():
+        timed = [
+            harness.timed(analyse, *job)
+            for job in jobs[: abc_repeats if method == "pyABC" else None]
+        ]
+        seconds, results = zip(*timed, strict=True)
+        estimates, low, high = np.array(results).transpose(1, 0, 2)
+        figures = (
+            np.sqrt(((estimates - task.truth) ** 2).mean(0)),
+            np.nanmean(high - low, 0),
+            ((low <= task.truth) & (task.truth <= high)).mean(0),
+        )
+        cells = (", ".join(f"{value:#.2g}".rstrip(".") for value in row) for row in figures)
+        harness.row(f"`{name}`", method, len(timed), seconds[0], np.mean(seconds[1:]), *cells)
 
 
 if __name__ == "__main__":
-    repeats = 10 if harness.start(__doc__, "optimagic") else 300
-    methods = {"rankest_jax": ours, "estimagic": simulated_moments}
-    seconds, errors = ({name: [] for name in methods} for _ in range(2))
-    for key in keys(repeats):
-        data = np.float64(MODEL.simulate(key, TASK.theta(MODEL)))
-        for name, method in methods.items():
-            begin = time.perf_counter()
-            errors[name].append(method(key, data) - TASK.truth)
-            seconds[name].append(time.perf_counter() - begin)
-
-    harness.header("", "First call, s", "Later, mean ms", "Median ms", "RMSE of A, B, g, k")
-    for name in methods:
-        first, *later = seconds[name]
-        rmse = ", ".join(f"{e:#.2g}" for e in np.sqrt(np.mean(np.square(errors[name]), 0)))
-        harness.row(name, first, 1e3 * np.mean(later), 1e3 * np.median(later), rmse)
+    quick = harness.start(__doc__, "sbi", "pyabc", "optimagic")
+    harness.header(
+        "Model", "Method", "Data sets", "First, s", "Later, s", "RMSE", "Width", "Coverage"
+    )
+    for name in ["normal"] if quick else ["normal", "g_and_k", "ma2"]:
+        compare(name, repeats=5 if quick else 40, abc_repeats=2)

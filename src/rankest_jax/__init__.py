@@ -1,6 +1,6 @@
 """Estimates and exact confidence regions, by ranking the data among simulated data sets."""
 
-from rankest_jax import kernels, models, optimizers, ranks, references
+from rankest_jax import kernels, models, optimizers, plot, ranks, references
 from rankest_jax.inference._coverage import Coverage, coverage
 from rankest_jax.inference._estimate import estimate, objective
 from rankest_jax.inference._fit import fit
@@ -33,6 +33,7 @@ __all__ = [
     "models",
     "objective",
     "optimizers",
+    "plot",
     "pvalue",
     "rank",
     "ranks",

@@ -65,6 +65,25 @@ def _check_rounding(exact: np.ndarray, rounded: np.ndarray, name: str) -> None:
         )
 
 
+def as_arguments(args: Any) -> Any:
+    """A pytree that JAX can carry. A Series becomes an array, and a DataFrame a dict of them."""
+
+    def convert(path: Any, leaf: Any) -> Any:
+        if hasattr(leaf, "columns"):
+            return {name: convert((*path, f"[{name!r}]"), leaf[name]) for name in leaf.columns}
+        array = leaf.to_numpy() if hasattr(leaf, "to_numpy") else leaf
+        try:
+            jax.typeof(array)
+        except TypeError as error:
+            raise TypeError(
+                f"args{jax.tree_util.keystr(path)} must be numbers. Encode it, leave it out, or "
+                "keep it in the simulator's closure."
+            ) from error
+        return array
+
+    return jax.tree.map_with_path(convert, args)
+
+
 def as_key(key: Any) -> jax.Array:
     """One typed random key, from either of JAX's two kinds."""
     if isinstance(key, jax.Array | np.ndarray) and key.dtype == np.uint32 and key.ndim == 1:

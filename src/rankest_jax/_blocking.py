@@ -1,6 +1,5 @@
 """How much work goes into one step of a loop, and the loop that hands it out."""
 
-import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -27,8 +26,8 @@ class Blocking(NamedTuple):
     solved_values: int
     """Unknowns in one triangular solve. Past 1,000 OpenBLAS wakes threads that then spin, and
     take the cores from XLA."""
-    threads: int
-    """Pieces of a long job to run at one time. XLA cannot share small steps among cores."""
+    threaded: bool
+    """Whether each core takes its own pieces of a long job. XLA cannot share out small steps."""
 
 
 # A CPU step must stay near its cache yet be worth sharing among threads. An accelerator step must
@@ -41,7 +40,7 @@ CPU = Blocking(
     summarised_runs=100,
     search_points=1,
     solved_values=1000,
-    threads=min(os.cpu_count() or 1, 32),
+    threaded=True,
 )
 ACCELERATOR = Blocking(
     tile_rows=1024,
@@ -51,7 +50,7 @@ ACCELERATOR = Blocking(
     summarised_runs=2**14,
     search_points=64,
     solved_values=2**20,
-    threads=1,
+    threaded=False,
 )
 
 

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rankest_jax._arrays import as_key, is_traced, sobol_points
+from rankest_jax._arrays import as_arguments, as_key, is_traced, sobol_points
 from rankest_jax._autodiff import frozen
 from rankest_jax._host import Callback, PythonSimulator
 from rankest_jax._ledger import Ledger, grant
@@ -36,7 +36,8 @@ class Model:
         bounds: Name → (low, high). θ is a dict with these names, and its values are arrays where
             the bounds are. A bound may be infinite. With `None`, θ is any pytree, and takes its
             form from each call's `theta` or `init`.
-        args: A pytree of arrays for the simulator, such as covariates.
+        args: A pytree of arrays for the simulator, such as covariates. A pandas Series arrives as an
+            array, and a DataFrame as a dict of its columns.
         rows: `"iid"`, `"series"`, or `"independent"` where each row has its own distribution. It
             selects the default features, and is detected from simulations if left out. A wrong
             choice costs precision, never coverage.
@@ -64,7 +65,7 @@ class Model:
         if rows not in _ROWS:
             raise ValueError(f"rows must be one of {_ROWS}; got {rows!r}.")
         self._simulate, self._rows, self.constraint = simulate, rows, constraint
-        self.args = args
+        self.args = as_arguments(args)
         self._ledger: Any = None
         self._formed: dict[Layout, Model] = {}
         self._set_box(None if bounds is None else Box.of(bounds))

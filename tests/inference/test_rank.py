@@ -40,6 +40,20 @@ def test_containers_and_legacy_keys_give_the_same_result():
         np.testing.assert_array_equal(found, expected)
 
 
+def test_covariates_may_come_from_pandas():
+    def runs(args, column=lambda args: args):
+        model = rk.Model(
+            lambda k, t, a: NORMAL.simulate(k, t) + column(a), NORMAL.bounds, args=args
+        )
+        return rk.sample(KEY, model, TRUTH, m=2).extras
+
+    frame = pandas.DataFrame({"x": np.linspace(0, 1, 50)})
+    for found in (runs(frame["x"]), runs(frame, lambda args: args["x"])):
+        np.testing.assert_array_equal(found, runs(np.linspace(0, 1, 50)))
+    with pytest.raises(TypeError, match=r"args\['name'\] must be numbers"):
+        runs(frame.assign(name="a"))
+
+
 @pytest.mark.parametrize(
     ("reference", "tau", "mu"),
     [

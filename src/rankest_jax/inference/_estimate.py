@@ -1,7 +1,6 @@
 """The point estimate: search the box, then minimise the smoothed rank."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -10,7 +9,8 @@ from jax.sharding import Mesh
 
 from rankest_jax import optimizers, ranks
 from rankest_jax._arrays import is_traced
-from rankest_jax._autodiff import derivative_of, frozen, not_differentiable, without_closure
+from rankest_jax._autodiff import derivative_of, frozen, not_differentiable
+from rankest_jax._batching import in_turns
 from rankest_jax.inference import _checks
 from rankest_jax.inference._implicit import differentiable_root
 from rankest_jax.inference._linearisation import with_linearisation
@@ -235,24 +235,13 @@ def refusing_false_gradient(result: ResultT) -> ResultT:
     return result
 
 
-def run_search(problem: Problem, search: Callable[[], Any], guard: Callable[[Any], Any]) -> Any:
-    """`search()`, with `guard` on all its inputs.
-
-    Under `vmap` every loop lasts as long as its slowest member needs. That pays only on a device
-    with room for the batch, so otherwise the members take turns.
-    """
-    run, inputs = without_closure(search)
-    if problem.search_points <= 1:
-        run = jax.custom_batching.sequential_vmap(run)
-    return run(guard(inputs))
-
-
 @jax.jit
 def _estimate(request: Request, search: Search) -> Estimate:
     problem = Problem(request)
+    is_crowded = problem.search_points <= 1
     if not isinstance(search.optimizer, GaussNewton):
-        return run_search(problem, lambda: find(problem, search).estimate, not_differentiable)
-    result, state = run_search(problem, lambda: find(problem, search)[:2], frozen)
+        return in_turns(lambda: find(problem, search).estimate, not_differentiable, is_crowded)
+    result, state = in_turns(lambda: find(problem, search)[:2], frozen, is_crowded)
     root = differentiable_root(problem, state.best_point, result.converged)
     moves = derivative_of(problem.model.box.from_unit(root))
     return dataclasses.replace(result, vector=result.vector + moves)

@@ -11,6 +11,7 @@ from jax.sharding import Mesh
 
 from rankest_jax import ranks
 from rankest_jax._autodiff import not_differentiable
+from rankest_jax._batching import in_turns
 from rankest_jax.inference._aimed import AimedTests
 from rankest_jax.inference._checks import Derived, check_derived
 from rankest_jax.inference._ends import Ends, Targets
@@ -21,7 +22,6 @@ from rankest_jax.inference._estimate import (
     find,
     refusing_false_gradient,
     rejects,
-    run_search,
 )
 from rankest_jax.inference._metering import metered_search
 from rankest_jax.inference._problem import Problem, Request
@@ -85,7 +85,8 @@ def search_ends(
 @functools.partial(jax.jit, static_argnames=("highest", "derived"))
 def run_fit(request: Request, search: Search, highest: int, derived: Derived = ()) -> Fit:
     problem = Problem(request)
-    return run_search(problem, lambda: _fit(problem, search, highest, derived), not_differentiable)
+    work = functools.partial(_fit, problem, search, highest, derived)
+    return in_turns(work, not_differentiable, problem.search_points <= 1)
 
 
 def _fit(problem: Problem, search: Search, highest: int, derived: Derived) -> Fit:

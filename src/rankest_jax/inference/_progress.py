@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import functools
+import os
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -91,7 +93,8 @@ class Jobs:
     @property
     def _threads(self) -> int:
         # A mesh's devices must take pieces in one order, and a Python simulator may keep state.
-        if self.request.mesh or self.request.model.is_python:
+        if self.request.mesh or self.request.model.is_python or not _blocking.for_device().threaded:
             return 1
-        fitting = max(_THREADED_VALUES // self.request.data.size, 1)
-        return min(_blocking.for_device().threads, fitting)
+        # A cluster's job may be allowed few of its machine's cores.
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        return min(cores, max(_THREADED_VALUES // self.request.data.size, 1))

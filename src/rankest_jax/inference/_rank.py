@@ -1,5 +1,6 @@
 """The verbs at a single θ."""
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ from jax.sharding import Mesh
 
 from rankest_jax import ranks
 from rankest_jax._arrays import as_key, check_size
+from rankest_jax._autodiff import frozen
+from rankest_jax._batching import in_turns_unless_shared
 from rankest_jax._sharding import as_mesh, shared
 from rankest_jax.inference import _checks
 from rankest_jax.inference._metering import metered
@@ -57,7 +60,7 @@ def rank(
     200
     """
     request = Request.of(key, model, data, theta, m, reference, batch_size, mesh)
-    return _at(request, _checks.check_theta(request.model, theta)).rank
+    return _rank_and_pvalue(request, _checks.check_theta(request.model, theta))[0]
 
 
 @metered
@@ -77,7 +80,7 @@ def pvalue(
     It is NaN where `rank` is 0.
     """
     request = Request.of(key, model, data, theta, m, reference, batch_size, mesh)
-    return _at(request, _checks.check_theta(request.model, theta)).pvalue
+    return _rank_and_pvalue(request, _checks.check_theta(request.model, theta))[1]
 
 
 @metered
@@ -97,7 +100,7 @@ def reference_values(
     A Z that is not finite is +∞. A slot whose simulation never succeeded is NaN.
     """
     request = Request.of(key, model, data, theta, m, reference, batch_size, mesh)
-    return _at(request, _checks.check_theta(request.model, theta)).values
+    return _reference_values(request, _checks.check_theta(request.model, theta))
 
 
 @metered
@@ -143,21 +146,24 @@ def sample(
     return _sample(key, model.unprobed(), vector, m, None if model.is_python else as_mesh(mesh))
 
 
-class _AtTheta(NamedTuple):
-    values: jax.Array
-    rank: jax.Array
-    pvalue: jax.Array
+@jax.jit
+def _rank_and_pvalue(request: Request, vector: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def of(data: jax.Array) -> tuple[jax.Array, jax.Array]:
+        problem = Problem(dataclasses.replace(request, data=data))
+        slots, sound = problem.slots(vector), problem.is_sound(vector)
+        rank, pvalue = problem.rank(slots), problem.pvalue(slots)
+        return jnp.where(sound, rank, 0), jnp.where(sound, pvalue, jnp.nan)
+
+    if request.points_per_batch > 1:
+        return of(request.data)
+    return in_turns_unless_shared(of, request.data, frozen)
 
 
 @jax.jit
-def _at(request: Request, vector: jax.Array) -> _AtTheta:
+def _reference_values(request: Request, vector: jax.Array) -> jax.Array:
     problem = Problem(request)
-    slots, sound = problem.slots(vector), problem.is_sound(vector)
-    return _AtTheta(
-        jnp.where(sound & slots.valid, slots.values, jnp.nan),
-        jnp.where(sound, problem.rank(slots), 0),
-        jnp.where(sound, problem.pvalue(slots), jnp.nan),
-    )
+    slots = problem.slots(vector)
+    return jnp.where(problem.is_sound(vector) & slots.valid, slots.values, jnp.nan)
 
 
 @functools.partial(jax.jit, static_argnames="tau")

@@ -38,6 +38,8 @@ _MOVED_RUNS = 200
 _MOVE, _LONGEST_MOVE = 1.3, 0.2
 # The expected size of each kind of coefficient in the correction, which sets its ridge.
 _CONSTANT, _ALONG, _ACROSS, _REST = 0.1, 0.17, 0.1, 0.08
+# With more nuisance parameters each matters less, and its coefficients would be mostly noise.
+_FEW_NUISANCES = 3
 _REST_LIMIT, _LEAST_VARIANCE = 3, 0.2
 
 
@@ -134,6 +136,7 @@ def _correction(before: _Split, after: _Split, rises: jax.Array, usable: jax.Arr
     weights = jnp.where(usable, 1 / (1 + moved), 0)
     errors = jnp.where(usable, after.along - before.along - rises, 0)
     ridge = times(weights, errors**2) / jnp.maximum(usable.sum(), 1) + 1e-6
+    ridge *= max((size - 1) / _FEW_NUISANCES, 1) ** 2
     design = after.terms - before.terms
 
     def normal_equations(coefficients: jax.Array) -> jax.Array:

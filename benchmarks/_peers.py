@@ -1,0 +1,125 @@
+"""sbi, pyABC and estimagic on the NumPy simulators, each with the usual summaries.
+
+sbi and pyABC give rows of estimates, and of the lower and upper ends of central 95% intervals. The prior is
+uniform on the allowed part of the box.
+"""
+
+import contextlib
+import io
+import logging
+import tempfile
+import warnings
+
+import jax
+import numpy as np
+from _numpy_models import MODELS
+
+SHARES = [0.5, 0.025, 0.975]
+# After ten generations, g-and-k's interval for g still spans most of the box.
+GENERATIONS = {"g_and_k": 20}
+
+
+def is_allowed(model, theta):
+    """MA(2)'s constraint in NumPy, since a call of JAX would cost the peers time."""
+    return model.constraint is None or abs(theta["theta1"]) < 1 + theta["theta2"]
+
+
+def abc(name, model, data):
+    """A population of 500, an adaptive distance and median thresholds. Also counts the runs."""
+    import pyabc
+
+    logging.getLogger("ABC").setLevel(logging.ERROR)
+    (simulate, summarise), rng = MODELS[name], np.random.default_rng(0)
+
+    class Prior(pyabc.Distribution):
+        def rvs(self):
+            theta = super().rvs()
+            return theta if is_allowed(model, theta) else self.rvs()
+
+        def pdf(self, theta):
+            return super().pdf(theta) * is_allowed(model, theta)
+
+    bounds = model.bounds
+    run = pyabc.ABCSMC(
+        lambda theta: {"summaries": summarise(simulate(rng, theta))},
+        Prior(**{k: pyabc.RV("uniform", low, high - low) for k, (low, high) in bounds.items()}),
+        pyabc.AdaptivePNormDistance(p=2),
+        population_size=500,
+        sampler=pyabc.SingleCoreSampler(),
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        run.new(f"sqlite:///{folder}/run.db", {"summaries": summarise(data)})
+        history = run.run(max_nr_populations=GENERATIONS.get(name, 10))
+        draws, weights = history.get_distribution()
+        rows = np.quantile(draws[list(bounds)], SHARES, 0, weights=weights, method="inverted_cdf")
+        return rows, history.total_nr_simulations
+
+
+def trained_npe(name, model):
+    """Neural posterior estimation on 10,000 simulations, as a function of the data."""
+    import torch
+    from sbi.inference import NPE
+    from sbi.utils import BoxUniform
+
+    (simulate, summarise), rng, box = MODELS[name], np.random.default_rng(0), model.box
+    torch.manual_seed(0)
+    vectors = rng.uniform(box.low, box.high, (30_000, box.size))
+    vectors = vectors[np.broadcast_to(is_allowed(model, box.layout.unflatten(vectors)), 30_000)]
+    vectors = vectors[:10_000]
+    summaries = np.array([summarise(simulate(rng, box.layout.unflatten(v))) for v in vectors])
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), quiet():
+        trainer = NPE(
+            BoxUniform(*torch.Tensor(np.array([box.low, box.high]))), show_progress_bars=False
+        )
+        trainer.append_simulations(torch.Tensor(vectors), torch.Tensor(summaries)).train()
+        posterior = trainer.build_posterior()
+
+    def analyse(data):
+        with quiet():
+            draws = posterior.sample(
+                (2000,), torch.Tensor(summarise(data)), show_progress_bars=False
+            )
+        return np.quantile(draws.numpy(), SHARES, 0)
+
+    return analyse
+
+
+def simulated_moments(name, model, key, data):
+    """The summaries of a fixed data set ten times as long, matched by multistart L-BFGS-B.
+
+    The weights come from a bootstrap of the data, in blocks for a series.
+    """
+    import estimagic
+    import optimagic
+
+    (simulate, summarise), box = MODELS[name], model.box
+    seed = np.asarray(jax.random.key_data(key))
+    rng, block = np.random.default_rng(seed), 20 if model.rows == "series" else 1
+    starts = rng.integers(len(data) - block + 1, size=(200, len(data) // block, 1))
+    resampled = data[starts + np.arange(block)].reshape(200, -1)
+    noise = FixedNoise(rng.standard_normal(10 * len(data) + 2))
+    with quiet():
+        return estimagic.estimate_msm(
+            lambda vector: summarise(simulate(noise, box.layout.unflatten(vector))),
+            summarise(data),
+            np.cov(np.transpose([summarise(sample) for sample in resampled])),
+            (box.low + box.high) / 2,
+            {"algorithm": "scipy_lbfgsb", "multistart": optimagic.MultistartOptions(seed=0)},
+            bounds=optimagic.Bounds(box.low, box.high),
+        )
+
+
+class FixedNoise:
+    """Stands in for a generator, and gives the same long vector however little is asked for."""
+
+    def __init__(self, noise):
+        self._noise = noise
+
+    def standard_normal(self, size):
+        return self._noise
+
+
+@contextlib.contextmanager
+def quiet():
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+        yield
