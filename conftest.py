@@ -9,6 +9,7 @@ from rankest_jax import _blocking
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+os.environ["MPLBACKEND"] = "Agg"
 jax.config.update("jax_num_cpu_devices", 4)
 # This makes XLA read its flags anew each time that it compiles.
 FLAGS = os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_flags_reset=true"

@@ -38,9 +38,7 @@ def describe_machine(*packages):
         f"{name} {importlib.metadata.version(name)}" for name in ("jax", *packages)
     )
     print(f"Python {platform.python_version()}, {versions}")
-    print(
-        f"{jax.devices()[0].device_kind}, {platform.machine()}, {len(os.sched_getaffinity(0))} cores\n"
-    )
+    print(f"{jax.devices()[0].device_kind}, {platform.machine()}, {os.cpu_count()} cores\n")
 
 
 def timed(function, *arguments):

@@ -1,7 +1,7 @@
 """sbi, pyABC and estimagic on the NumPy simulators, each with the usual summaries.
 
-sbi and pyABC give rows of estimates, and of the lower and upper ends of central 95% intervals. The prior is
-uniform on the allowed part of the box.
+sbi and pyABC give rows of estimates, and of the lower and upper ends of central 95% intervals.
+Their prior is uniform on the allowed part of the box.
 """
 
 import contextlib

@@ -1,7 +1,7 @@
 """Check JAX's default device against one CPU core, and time both.
 
-With a GPU, this also times a batch of MMD² values against PyTorch and plain JAX on that card. Without
-one, it shows what all the CPU's cores gain. It exits with an error if the results disagree.
+With a GPU, this also times a batch of MMD² values against PyTorch and plain JAX on that card.
+Without one, it shows what all the CPU's cores gain. It exits with an error if the results disagree.
 """
 
 import functools

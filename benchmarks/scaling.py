@@ -1,4 +1,4 @@
-"""How the time of a rank grows with n and m, how it compares with drawing, and `vmap` with a loop."""
+"""The time of a rank against drawing, and as n and m grow; and `vmap` against a loop."""
 
 import _harness as harness
 import jax

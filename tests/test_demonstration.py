@@ -1,5 +1,5 @@
-import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-QUICK_COMPILE = {**os.environ, "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
 PAGES = [
     page
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
@@ -18,7 +17,7 @@ PAGES = [
 def test_it_agrees_with_maximum_likelihood(tmp_path):
     command = [sys.executable, "-m", "rankest_jax"]
     output = subprocess.run(
-        command, cwd=tmp_path, env=QUICK_COMPILE, capture_output=True, text=True, check=True
+        command, cwd=tmp_path, capture_output=True, text=True, check=True
     ).stdout
     rows = {row[0]: row[1:] for row in map(str.split, output.splitlines()) if row}
     known = {"mu": (3.875, 0.028), "sigma": (0.198, 0.020), "xi": (-0.050, 0.098)}
@@ -30,9 +29,12 @@ def test_it_agrees_with_maximum_likelihood(tmp_path):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_in_the_docs_run(page):
+def test_the_examples_in_the_docs_run(page, monkeypatch, tmp_path):
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
-    run = subprocess.run(
-        [sys.executable, "-c", code], env=QUICK_COMPILE, capture_output=True, text=True
-    )
-    assert run.returncode == 0, run.stderr
+    monkeypatch.chdir(tmp_path)
+    exec(code, {})
+
+
+def test_the_api_reference_is_up_to_date():
+    page = runpy.run_path(ROOT / "docs/build_api.py")["page"]()
+    assert page == (ROOT / "docs/api.md").read_text(), "python docs/build_api.py > docs/api.md"

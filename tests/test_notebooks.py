@@ -13,7 +13,7 @@ FOLDER = Path(__file__).parent.parent / "notebooks"
 def test_it_is_stored_with_outputs_and_runs_in_quick_mode(path):
     cells = [cell for cell in json.loads(path.read_text())["cells"] if cell["cell_type"] == "code"]
     code = "\n".join("".join(cell["source"]) for cell in cells)
-    settings = {**os.environ, "QUICK": "1", "MPLBACKEND": "Agg"}
+    settings = {**os.environ, "QUICK": "1"}
     run = subprocess.run(
         [sys.executable, "-c", code], cwd=FOLDER, env=settings, capture_output=True, text=True
     )

@@ -1,5 +1,4 @@
 import jax.numpy as jnp
-import matplotlib
 import numpy as np
 import pytest
 from examples import KEY, NORMAL, TRUTH, normal_data
@@ -8,7 +7,6 @@ from scipy import stats
 
 import rankest_jax as rk
 
-matplotlib.use("Agg")
 MEAN = {"m": 20, "reference": rk.references.custom(lambda theta, x: abs(x.mean() - theta["mu"]))}
 AXES = (jnp.linspace(-4, 4, 81), jnp.linspace(-8, 8, 41), jnp.linspace(-1, 1, 3))
 

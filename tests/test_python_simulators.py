@@ -184,12 +184,14 @@ def values(model):
     return rk.reference_values(KEY, model, NOISE, {"a": 0.0}, reference=MMD)
 
 
+@pytest.mark.core
 def test_args_reach_the_simulator_untouched_and_traced_calls_agree():
     model = model_of(lambda rng, t, args: args["call"](rng, t), args={"call": shifted_noise})
     np.testing.assert_array_equal(values(model), values(model_of(shifted_noise)))
     np.testing.assert_allclose(jax.jit(lambda: values(model))(), values(model), atol=1e-6)
 
 
+@pytest.mark.core
 def test_64_bits_keep_unit_noise_on_a_large_offset(float64):
     model = model_of(shifted_noise, (1e9 - 5, 1e9 + 5))
     far = rk.sample(KEY, model, {"a": 1e9 + 0.25}, m=10_000).extras

@@ -36,8 +36,8 @@ class Model:
         bounds: Name → (low, high). θ is a dict with these names, and its values are arrays where
             the bounds are. A bound may be infinite. With `None`, θ is any pytree, and takes its
             form from each call's `theta` or `init`.
-        args: A pytree of arrays for the simulator, such as covariates. A pandas Series arrives as an
-            array, and a DataFrame as a dict of its columns.
+        args: A pytree of arrays for the simulator, such as covariates. A pandas Series arrives as
+            an array, and a DataFrame as a dict of its columns.
         rows: `"iid"`, `"series"`, or `"independent"` where each row has its own distribution. It
             selects the default features, and is detected from simulations if left out. A wrong
             choice costs precision, never coverage.
@@ -227,6 +227,7 @@ class Model:
         return self.box.to_unit(self.box.layout.flatten(theta))
 
     def from_unit(self, point: jax.Array) -> Theta:
+        """The inverse of `to_unit`."""
         return self.box.layout.unflatten(self.box.from_unit(point))
 
     def allows(self, vector: Any) -> Any:

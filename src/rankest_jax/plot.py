@@ -184,7 +184,9 @@ def _panel(
         ax.set(ylabel="p-value", ylim=(0, 1.05))
     else:
         texts = {q + 0.5: f"{100 * q / m:.4g}%" for q in highest}
-        ax.contourf(*axes, -least.T, [-edge for edge in reversed(texts)] + [0], cmap="Blues")
+        ax.contourf(
+            *axes, -least.T, [-edge for edge in reversed(texts)] + [0], cmap="Blues", alpha=0.6
+        )
         lines = ax.contour(*axes, least.T, list(texts), colors="0.25", linewidths=0.6)
         ax.clabel(lines, fmt=texts, fontsize="small")
         ax.set_ylabel(names[1])

@@ -150,6 +150,7 @@ def test_two_modes_a_sum_an_unused_parameter_and_the_users_order():
     assert "ends the interval of z[1], a." in result.message
 
 
+@pytest.mark.core
 def test_counts_under_vmap_come_near_the_exact_binomial_interval():
     model = rk.Model(lambda key, t: jax.random.bernoulli(key, t["p"], (50,)), {"p": (0, 1)})
     data = jnp.stack([jnp.zeros(50), jnp.arange(50) < 10, jnp.full(50, jnp.nan)])

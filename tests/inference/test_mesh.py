@@ -25,6 +25,7 @@ def test_a_fit_is_that_of_one_device():
         np.testing.assert_allclose(getattr(four, name), getattr(one, name), atol=0.01)
 
 
+@pytest.mark.core
 def test_counts_that_do_not_divide_evenly_samples_and_a_gradient():
     three, data = jax.make_mesh((3,), ("d",), devices=jax.devices("cpu")[:3]), normal_data()
 
@@ -40,6 +41,7 @@ def test_counts_that_do_not_divide_evenly_samples_and_a_gradient():
 
 
 @pytest.mark.parametrize("verb", ["rank", "region", "coverage"])
+@pytest.mark.core
 def test_each_device_makes_only_its_share_of_the_runs(verb):
     runs = collections.Counter()
 

@@ -40,6 +40,7 @@ def test_containers_and_legacy_keys_give_the_same_result():
         np.testing.assert_array_equal(found, expected)
 
 
+@pytest.mark.core
 def test_covariates_may_come_from_pandas():
     def runs(args, column=lambda args: args):
         model = rk.Model(
@@ -84,6 +85,7 @@ def test_gradient_in_theta_data_and_args_matches_finite_differences(float64, ref
     np.testing.assert_allclose(jax.grad(value)(inputs), expected, rtol=1e-5, atol=1e-8)
 
 
+@pytest.mark.core
 def test_gradient_through_redrawn_runs_and_a_closure(float64):
     data = np.linspace(-1.5, 1.5, 10)
 
@@ -97,6 +99,7 @@ def test_gradient_through_redrawn_runs_and_a_closure(float64):
     np.testing.assert_allclose(jax.grad(value)(inputs), expected, rtol=1e-5)
 
 
+@pytest.mark.core
 def test_bad_values_under_a_trace_mark_that_result_alone():
     data = jnp.stack(3 * [normal_data()]).at[1, 4].set(jnp.nan)
     thetas = {"mu": jnp.full(3, -4.0), "sigma": jnp.array([3.0, 3.0, -1.0])}

@@ -50,6 +50,7 @@ WIDE = rk.Model(lambda key, t: t["b"][0] + jax.random.normal(key, (50,)), {"b": 
         ({"optimizer": optax.adam(0.1)}, "optimizers.gradient"),
     ],
 )
+@pytest.mark.core
 def test_fit_refuses(changes, words):
     with pytest.raises((ValueError, TypeError), match=words):
         rk.fit(**{"key": KEY, "model": NORMAL, "data": DATA, **changes})
@@ -88,6 +89,7 @@ def test_too_many_samples_are_refused():
         rk.sample(KEY, rk.models.normal(10**6), TRUTH, m=10**5)
 
 
+@pytest.mark.core
 def test_a_search_has_no_silent_gradient():
     with pytest.raises(TypeError, match="only estimate with the default"):
         jax.grad(lambda data: rk.estimate(KEY, NORMAL, data, reference=MMD).theta["mu"])(DATA)
@@ -103,6 +105,7 @@ def test_a_search_has_no_silent_gradient():
         (lambda key, t: {"x": jax.random.normal(key, (50,))}, "one array"),
     ],
 )
+@pytest.mark.core
 def test_a_simulator_that_would_mislead_is_refused(simulate, words):
     with pytest.raises((ValueError, TypeError), match=words):
         rk.rank(KEY, rk.Model(simulate, {"mu": (-1, 1)}), DATA, {"mu": 0.0})

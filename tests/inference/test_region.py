@@ -33,6 +33,11 @@ def test_ranks_mask_and_volume():
     assert found.volume == pytest.approx(found.mask.sum() * 0.4 * 0.5)
 
 
+def test_a_slice_has_the_volume_of_its_own_dimension():
+    found = region(np.linspace(-8, 0, 21), [3.0])
+    assert found.mask.any() and found.volume == pytest.approx(found.mask.sum() * 0.4)
+
+
 def test_an_empty_region_and_a_cut_one_say_so():
     assert "empty" in region(np.linspace(5, 9, 21), np.linspace(1, 2, 15)).message
     sigma = np.linspace(0.5, 7.5, 15)
@@ -86,6 +91,7 @@ def test_a_region_is_followed_up_to_the_edges_of_its_grid():
     assert flood(rank, Grid((np.arange(5),), np.array([[2]])), 200).tolist() == [1] * 5
 
 
+@pytest.mark.core
 def test_threads_keep_the_callers_64_bits(float64):
     model = rk.Model(lambda key, t: t["a"] + jax.random.normal(key, (4,)), {"a": (0, 2e9)})
     mean = rk.references.custom(lambda theta, x: abs(x.mean() - theta["a"]))

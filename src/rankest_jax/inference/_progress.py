@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from rankest_jax import _blocking, _ledger
 from rankest_jax._arrays import is_staged

@@ -129,6 +129,8 @@ def smoothed_rank(
 
 
 class Samples(NamedTuple):
+    """`alternatives` and `extras`, each a stack of data sets."""
+
     alternatives: jax.Array
     """The m − 1 data sets of slots 1 to m − 1."""
     extras: jax.Array

@@ -42,7 +42,8 @@ class Region:
     mask: jax.Array
     """Whether each grid point is in the region."""
     volume: jax.Array
-    """The total size of the accepted points' cells, which end halfway to their neighbours."""
+    """The total size of the accepted points' cells, which end halfway to their neighbours. An axis
+    with one value is held fixed, and does not count."""
     cut: jax.Array
     """Whether the region touches an end of the grid that is not a bound."""
     coarse: jax.Array
@@ -176,7 +177,7 @@ def _region(
     for place, (j, axis) in enumerate(zip(entries, axes, strict=True)):
         edges = jnp.concatenate([axis[:1], (axis[1:] + axis[:-1]) / 2, axis[-1:]])
         cells = jnp.abs(jnp.diff(jnp.clip(edges, box.low[j], box.high[j])))
-        volume = (jnp.moveaxis(volume, 0, -1) * cells).sum(-1)
+        volume = (jnp.moveaxis(volume, 0, -1) * (cells if len(axis) > 1 else 1)).sum(-1)
         slack = 1e-3 * cells.min()
         for end in (0, -1) if len(axis) > 1 else ():
             is_open = (axis[end] > box.low[j] + slack) & (axis[end] < box.high[j] - slack)
