@@ -21,6 +21,10 @@ def as_mesh(mesh: Any) -> Mesh | None:
             "mesh must be a jax.sharding.Mesh, such as "
             f"jax.make_mesh((jax.device_count(),), ('devices',)); got {mesh!r}."
         )
+    if not jax.sharding.get_abstract_mesh().empty:
+        raise ValueError(
+            "mesh= lays out its own axes. Call this outside jax.set_mesh and shard_map."
+        )
     return Mesh(mesh.devices.ravel(), (_AXIS,))
 
 

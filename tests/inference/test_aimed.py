@@ -84,7 +84,6 @@ RENAMED = rk.Model(
 )
 
 
-@pytest.mark.optimised
 @settings(max_examples=10)
 @given(seed=st.integers(0, 2**31 - 1), mu=st.floats(-6, 6), sigma=st.floats(0.3, 6))
 def test_renaming_and_reordering_change_no_more_than_monte_carlo_error(seed, mu, sigma):
@@ -131,7 +130,7 @@ def test_a_pickled_result_loads_in_a_new_process_where_importing_changes_no_sett
     )
     result = fit(normal_data())
     loaded = subprocess.check_output([sys.executable, "-c", code], input=pickle.dumps(result))
-    assert loaded.decode().strip() == str(result)
+    assert loaded.decode() == f"{result}\n"
 
 
 def test_two_modes_a_sum_an_unused_parameter_and_the_users_order():

@@ -11,6 +11,7 @@ MODEL = rk.Model(lambda key, t: t["mu"] + jax.random.normal(key, (16,)), {"mu": 
 MEAN = rk.references.custom(lambda theta, x: (x.mean() - theta["mu"]) ** 2)
 
 
+@pytest.mark.optimised
 def test_the_rate_is_the_level_and_is_the_same_in_pieces_and_under_jit(capsys):
     model = rk.Model(failing_on_large_means, {"mu": (-5, 5)})
 
@@ -32,6 +33,7 @@ def test_the_rate_is_the_level_and_is_the_same_in_pieces_and_under_jit(capsys):
         eager.figures  # noqa: B018
 
 
+@pytest.mark.optimised
 def test_the_figures_for_a_normal_mean_are_the_textbook_ones():
     study = rk.coverage(KEY, MODEL, {"mu": 1.0}, repeats=300, intervals=True, m=200, reference=MEAN)
     # `fit` rounds each end outward by 2% of the width.

@@ -19,13 +19,13 @@ RATE, THETA = rk.models.exponential(20), {"rate": 2.0}
 
 
 def test_a_fit_is_that_of_one_device():
-    one, four = (rk.fit(KEY, NORMAL, normal_data(), mesh=mesh) for mesh in (None, MESH))
+    spread = jax.device_put(normal_data(), jax.NamedSharding(MESH, jax.P("rows")))
+    one, four = rk.fit(KEY, NORMAL, normal_data()), rk.fit(KEY, NORMAL, spread, mesh=MESH)
     assert four.ok and len(four.vector.devices()) == 4
     for name in ("vector", "low", "high"):
         np.testing.assert_allclose(getattr(four, name), getattr(one, name), atol=0.01)
 
 
-@pytest.mark.core
 def test_counts_that_do_not_divide_evenly_samples_and_a_gradient():
     three, data = jax.make_mesh((3,), ("d",), devices=jax.devices("cpu")[:3]), normal_data()
 
@@ -75,6 +75,8 @@ def test_each_device_makes_only_its_share_of_the_runs(verb):
 def test_bad_uses_are_refused():
     with pytest.raises(TypeError, match="make_mesh"):
         rk.rank(KEY, NORMAL, normal_data(), TRUTH, mesh=4)
+    with jax.set_mesh(MESH), pytest.raises(ValueError, match=r"outside jax\.set_mesh"):
+        rk.rank(KEY, NORMAL, np.zeros(50), TRUTH, mesh=MESH)
     with pytest.raises(ValueError, match="without mesh="):
         rk.fit(KEY, NORMAL, normal_data(), mesh=MESH, max_simulations=1000)
 

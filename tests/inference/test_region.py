@@ -63,6 +63,15 @@ def test_under_vmap_a_bad_data_set_marks_itself_alone():
     assert not found.ranks[1].any() and not found.mask[1].any() and np.isnan(found.volume[1])
 
 
+def test_a_simulator_may_close_over_a_mapped_value():
+    def ranks(shift):
+        model = rk.Model(lambda key, t: NORMAL.simulate(key, t) + shift, NORMAL.bounds)
+        return region(np.array([-4.0, -3.0, -2.0]), [3.0], model=model).ranks
+
+    plain, shifted = jax.vmap(ranks)(jnp.array([0.0, 1.0]))
+    np.testing.assert_array_equal(shifted[:2], plain[1:])
+
+
 def test_a_chosen_grid_holds_the_whole_region():
     found = rk.region(KEY, NORMAL, normal_data(), m=40, reference=MMD)
     assert not found.cut and 0.2 < found.mask.mean() < 0.8

@@ -94,7 +94,6 @@ def test_rank_is_uniform_when_runs_fail_by_their_outcome():
     assert oracles.uniformity_pvalue(found[found > 0], M) > oracles.FALSE_ALARM
 
 
-@pytest.mark.core
 def test_region_covers_at_its_level():
     model, grid = rk.models.exponential(5), {"rate": [2.0]}
 

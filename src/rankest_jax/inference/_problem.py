@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from rankest_jax import _blocking, ranks
-from rankest_jax._arrays import MAX_HELD_VALUES, all_finite, as_count, as_key, check_size
+from rankest_jax._arrays import MAX_HELD_VALUES, all_finite, as_count, as_key, check_size, is_traced
 from rankest_jax._autodiff import derivative_of, frozen
 from rankest_jax._sharding import as_mesh, shared
 from rankest_jax.inference import _checks
@@ -49,7 +49,9 @@ class Request:
         """A model without bounds takes the form of its parameters from `theta`."""
         key, model = as_key(key), _checks.check_model(model, theta)
         data, reference = _checks.check_data(data), _checks.check_reference(reference)
-        mesh = as_mesh(mesh)
+        # Every device needs the whole data, however the user has spread it.
+        if (mesh := as_mesh(mesh)) and not is_traced(data):
+            data = jax.device_get(data)
         return cls(
             key,
             model if reference.uses_structure else model.unprobed(),

@@ -51,12 +51,14 @@ class Jobs:
         values = _BATCHES_PER_PIECE * _blocking.for_device().simulated_values
         limit = max(values // (ranks * request.m * max(request.data.size, _LEAST_SIZE)), 1)
         limit *= device_count(request.mesh)
-        if is_staged((request, self.arguments)):
-            work = functools.partial(self.function, request, *self.arguments, **self.static)
-            return _blocking.map_batches(work, jnp.arange(count, dtype="int32"), limit)
         if self._threads > 1:
             limit = min(limit, _blocking.ceil_div(count, _PIECES_PER_THREAD * self._threads))
-        with self.runner(_blocking.even_split(count, limit)[1], progress, total=count) as run:
+        size = _blocking.even_split(count, limit)[1]
+        work = functools.partial(self.function, request, *self.arguments, **self.static)
+        # These hold the inputs, and also what the user's functions close over.
+        if is_staged(jax.make_jaxpr(work)(np.zeros(size, "int32")).consts):
+            return _blocking.map_batches(work, jnp.arange(count, dtype="int32"), size)
+        with self.runner(size, progress, total=count) as run:
             return run(np.arange(count))
 
     @contextlib.contextmanager
