@@ -41,9 +41,8 @@ def run_all(quick, on_one_core):
     }
     found = {}
     for name, (call, tolerance) in calls.items():
-        jax.block_until_ready(call())
-        seconds, result = harness.timed(call)
-        found[name] = seconds, np.float64(result), tolerance
+        result = np.float64(call())
+        found[name] = np.median([harness.seconds(call) for _ in range(3)]), result, tolerance
     return found
 
 

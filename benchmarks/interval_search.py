@@ -15,9 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 from _tasks import TASKS, keys
 
-from rankest_jax.inference._aimed import AimedTests
-from rankest_jax.inference._estimate import Search, find
-from rankest_jax.inference._problem import Problem, Request
+from rankest_jax.inference._aimed import AimedTest
+from rankest_jax.inference._problem import Problem
+from rankest_jax.inference._request import Request
+from rankest_jax.inference._search import Search, find
 from rankest_jax.ranks import highest_accepted
 
 # By the number of parameters: the layers' distances in steps, and the points on each other axis.
@@ -28,10 +29,13 @@ WHOLE_BOX = (tuple(range(1, 9)), 81)
 @functools.partial(jax.jit, static_argnames="whole_box")
 def accepted_beyond(request, whole_box):
     """For each end, how many grid points beyond it are accepted."""
-    problem, size = Problem(request), request.model.box.size
+    problem, size = Problem(request, Problem(request).noise()), request.model.box.size
     found = find(problem, Search.of(request, None, None, None), all_modes=True)
-    tests = AimedTests(problem, found, lambda point: point, highest_accepted(0.95, request.m))
-    low, high, *_ = tests.ends()
+
+    def test(end):
+        return AimedTest(problem, found, lambda x: x, end, highest_accepted(0.95, request.m))
+
+    low, high = jax.lax.map(lambda end: test(end).end(), jnp.arange(2 * size)).limits
     layers, length = WHOLE_BOX if whole_box else GRIDS[size]
     margin, steps = (
         (1, jnp.full(size, 1 / 40)) if whole_box else (0.75 * (high - low), (high - low) / 20)
@@ -47,7 +51,7 @@ def accepted_beyond(request, whole_box):
 
     def count(job):
         end, points = job
-        depths = jax.lax.map(lambda point: tests.read(point, end).depth, jnp.clip(points, 0, 1))
+        depths = jax.lax.map(test(end).read, jnp.clip(points, 0, 1)).depth
         return ((depths >= 0) & ((points >= 0) & (points <= 1)).all(1)).sum()
 
     grids = jnp.stack([beyond(j, sign) for sign in (-1, 1) for j in range(size)])

@@ -9,15 +9,17 @@ is, and gives no widths.
 
 import _harness as harness
 import jax
+import jax.numpy as jnp
 import numpy as np
 from _likelihoods import g_and_k_bound, profile_widths
 from _tasks import TASKS, keys
 from scipy import stats
 
 import rankest_jax as rk
-from rankest_jax.inference._aimed import AimedTests
-from rankest_jax.inference._estimate import Search, find
-from rankest_jax.inference._problem import Problem, Request
+from rankest_jax.inference._aimed import AimedTest
+from rankest_jax.inference._problem import Problem
+from rankest_jax.inference._request import Request
+from rankest_jax.inference._search import Search, find
 from rankest_jax.ranks import highest_accepted
 
 SLOWEST = ("alpha_stable", "ricker", "stochastic_volatility")
@@ -25,12 +27,15 @@ SLOWEST = ("alpha_stable", "ricker", "stochastic_volatility")
 
 @jax.jit
 def covers(request, truth):
-    problem, point = Problem(request), request.model.box.to_unit(truth)
+    problem, point = Problem(request, Problem(request).noise()), request.model.box.to_unit(truth)
     found = find(problem, Search.of(request, None, None, None), all_modes=True)
-    ends = AimedTests(problem, found, lambda point: point, highest_accepted(0.95, request.m)).ends(
-        sought=point
-    )
-    return ends.exist & (ends.low <= point) & (point <= ends.high)
+    sought, highest = jnp.append(-point, point), highest_accepted(0.95, request.m)
+
+    def end(index):
+        return AimedTest(problem, found, lambda point: point, index, highest).end(sought[index])
+
+    ends = jax.lax.map(end, jnp.arange(len(sought)))
+    return ends.exist.all() & (ends.heights >= sought).reshape(2, -1).all(0)
 
 
 def coverage_cells(covered):

@@ -65,6 +65,12 @@ def _check_rounding(exact: np.ndarray, rounded: np.ndarray, name: str) -> None:
         )
 
 
+def gathered(array: Any) -> Any:
+    """`array`, brought together if it is spread over devices. Every simulation needs it whole."""
+    is_spread = isinstance(array, jax.Array) and not is_traced(array) and len(array.devices()) > 1
+    return jax.device_get(array) if is_spread else array
+
+
 def as_arguments(args: Any) -> Any:
     """A pytree that JAX can carry. A Series becomes an array, and a DataFrame a dict of them."""
 
@@ -79,16 +85,20 @@ def as_arguments(args: Any) -> Any:
                 f"args{jax.tree_util.keystr(path)} must be numbers. Encode it, leave it out, or "
                 "keep it in the simulator's closure."
             ) from error
-        return array
+        return gathered(array)
 
     return jax.tree.map_with_path(convert, args)
+
+
+def is_key(value: Any) -> bool:
+    return hasattr(value, "dtype") and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
 def as_key(key: Any) -> jax.Array:
     """One typed random key, from either of JAX's two kinds."""
     if isinstance(key, jax.Array | np.ndarray) and key.dtype == np.uint32 and key.ndim == 1:
         return jax.random.wrap_key_data(jnp.asarray(key))
-    if not (isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)):
+    if not (isinstance(key, jax.Array) and is_key(key)):
         raise TypeError(f"key must be a JAX random key, such as jax.random.key(0); got {key!r}.")
     if key.ndim:
         raise ValueError(f"key must be one key, not {key.shape} keys. Use jax.vmap for several.")

@@ -52,15 +52,18 @@ def without_closure(function: Callable[..., Any], *examples: Any) -> tuple[Calla
     return call, list(program.consts)
 
 
-@jax.custom_jvp
-def not_differentiable(tree: Any) -> Any:
-    """`tree`, with an error in place of a derivative that would be silently wrong."""
-    return tree
+def refusing_derivative(reason: str) -> Callable[[Any], Any]:
+    """The identity, with an error in place of a derivative that would be silently wrong."""
+    identity = jax.custom_jvp(lambda tree: tree)
+
+    @identity.defjvp
+    def refuse(primals: Any, tangents: Any) -> Any:
+        raise TypeError(reason)
+
+    return identity
 
 
-@not_differentiable.defjvp
-def _refuse_jvp(primals: Any, tangents: Any) -> Any:
-    raise TypeError(
-        "Of all searches, only estimate with the default reference and optimiser has a derivative. "
-        "Differentiate that or smoothed_rank, or pass the inputs through jax.lax.stop_gradient."
-    )
+not_differentiable = refusing_derivative(
+    "Of all searches, only estimate with the default reference and optimiser has a derivative. "
+    "Differentiate that or smoothed_rank, or pass the inputs through jax.lax.stop_gradient."
+)

@@ -16,15 +16,9 @@ from rankest_jax._autodiff import without_closure
 Guard = Callable[[Any], Any]
 
 
-def in_turns(work: Callable[[], Any], guard: Guard, wanted: bool) -> Any:
-    """`work()`."""
-    run, inputs = without_closure(work)
-    return (sequential_vmap(run) if wanted else run)(guard(inputs))
-
-
-def in_turns_unless_shared(work: Callable[[Any], Any], data: Any, guard: Guard) -> Any:
-    """`work(data)`. A batch that differs in `data` alone shares its simulations, so stays whole."""
-    run, inputs = without_closure(work, data)
+def in_turns(work: Callable[..., Any], guard: Guard, wanted: bool, *data: Any) -> Any:
+    """`work(*data)`. A batch that differs in `data` alone shares simulations, so it stays whole."""
+    run, inputs = without_closure(work, *data)
     call = custom_vmap(run)
 
     @call.def_vmap
@@ -34,4 +28,4 @@ def in_turns_unless_shared(work: Callable[[Any], Any], data: Any, guard: Guard) 
         found = jax.vmap(member, axes)(*arguments)
         return found, jax.tree.map(lambda _: True, found)
 
-    return call(*guard((inputs, data)))
+    return (call if wanted else run)(*guard((inputs, *data)))

@@ -75,6 +75,10 @@ def cut(rows: jax.Array, pieces: int, size: int) -> jax.Array:
     return jnp.concatenate([rows, filler]).reshape(pieces, size, *rows.shape[1:])
 
 
+def rows_of(tree: Any, indices: Any) -> Any:
+    return jax.tree.map(lambda part: part[indices], tree)
+
+
 def map_batches(function: Callable[[Any], Any], inputs: Any, limit: int) -> Any:
     """Apply a batched `function` along axis 0 of a pytree, at most `limit` entries at a time.
 

@@ -12,10 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from rankest_jax import _ledger
+from rankest_jax._autodiff import refusing_derivative
 from rankest_jax.parameters import Box
 
 # A chunk should take long enough to hide the cost of sending it.
 _CHUNK_SECONDS, _MOST_CHUNKS = 0.01, 256
+
+_without_derivative = refusing_derivative(
+    "A Model.from_numpy simulator has no derivative in θ. Use the default optimiser, "
+    "optimizers.spsa() or optimizers.kiefer_wolfowitz(), or write the simulator in JAX."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,7 +132,7 @@ class Callback:
 
     def __call__(self, ledger: Any, keys: jax.Array, vector: jax.Array, wanted: Any) -> Any:
         """A run for each of `keys` that is `wanted`, and whether the ledger let them be made."""
-        dtype, vector = self._dtype, _without_derivative(vector)
+        dtype, vector = self._dtype, _without_derivative(jnp.asarray(vector, float))
 
         def serve(*inputs: Any) -> tuple[np.ndarray, np.ndarray]:
             number, seeds, theta_bytes, wanted = map(np.asarray, inputs)
@@ -176,16 +182,3 @@ def _recalled_or_run(ledger: _ledger.Ledger, seeds: Any, vectors: Any, dtype: An
         known.update(zip(fresh, runs, strict=True))
         ledger.remember(list(fresh), runs)
     return np.array([known[name] for name in names])
-
-
-@jax.custom_jvp
-def _without_derivative(vector: jax.Array) -> jax.Array:
-    return jnp.asarray(vector, float)
-
-
-@_without_derivative.defjvp
-def _refuse_jvp(primals: Any, tangents: Any) -> Any:
-    raise TypeError(
-        "A Model.from_numpy simulator has no derivative in θ. Use the default optimiser, "
-        "optimizers.spsa() or optimizers.kiefer_wolfowitz(), or write the simulator in JAX."
-    )

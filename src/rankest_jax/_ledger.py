@@ -9,6 +9,7 @@ import contextvars
 import dataclasses
 import itertools
 import math
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -33,14 +34,16 @@ class Ledger:
     """Whether a run was refused. All later ones are too, so the search winds down."""
     error: BaseException | None = None
     runs: collections.OrderedDict = dataclasses.field(default_factory=collections.OrderedDict)
+    lock: Any = dataclasses.field(default_factory=threading.Lock)
 
     def grant(self, count: int) -> bool:
         """Whether so many more runs may be made. If so, they are counted."""
-        self.is_spent |= self.used + count > self.budget
-        if not self.is_spent:
-            self.used += count
-            self.on_runs(count)
-        return not self.is_spent
+        with self.lock:
+            self.is_spent |= self.used + count > self.budget
+            if not self.is_spent:
+                self.used += count
+                self.on_runs(count)
+            return not self.is_spent
 
     def remember(self, names: list[bytes], runs: np.ndarray) -> None:
         self.runs.update(zip(names, runs, strict=True))

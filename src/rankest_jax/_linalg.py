@@ -21,6 +21,11 @@ def row_means(values: jax.Array) -> jax.Array:
     return times(values, jnp.ones(length, values.dtype)) / length
 
 
+def row_products(left: jax.Array, right: jax.Array) -> jax.Array:
+    """For each row, every entry of `left` times every entry of `right`, as one vector."""
+    return (left[:, :, None] * right[:, None]).reshape(len(left), -1)
+
+
 def inverse_root(covariance: jax.Array) -> jax.Array:
     """W with W Σ Wᵀ = I, up to a ridge.
 

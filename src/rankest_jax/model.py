@@ -17,6 +17,7 @@ from rankest_jax._arrays import as_arguments, as_key, is_traced, sobol_points
 from rankest_jax._autodiff import frozen
 from rankest_jax._host import Callback, PythonSimulator
 from rankest_jax._ledger import Ledger, grant
+from rankest_jax._noise import Noise, Parted, parted
 from rankest_jax.parameters import Box, Layout, Theta
 from rankest_jax.structure import Structure, probe, stated
 
@@ -184,11 +185,26 @@ class Model:
             )
         return jnp.asarray(run)
 
-    def runs(self, keys: jax.Array, theta: Theta, wanted: jax.Array) -> tuple[jax.Array, Any]:
+    def noise(self, keys: jax.Array) -> Noise:
+        """What the runs of these keys draw in the same way at every θ."""
+        return jax.vmap(self._parted(keys, self.box.layout.unflatten(self.stand_in)).noise)(keys)
+
+    def simulate_each(self, keys: jax.Array, theta: Theta, noise: Noise | None = None) -> jax.Array:
+        """A run for each key. Given their `noise`, that is not drawn again."""
+        if noise is None:
+            return jax.vmap(self.simulate, (0, None))(keys, theta)
+        return jax.vmap(self._parted(keys, theta).finish)(keys, noise)
+
+    def _parted(self, keys: jax.Array, theta: Theta) -> Parted:
+        return parted(lambda key, model, theta: model.simulate(key, theta), keys[0], self, theta)
+
+    def runs(
+        self, keys: jax.Array, theta: Theta, wanted: jax.Array, noise: Noise | None = None
+    ) -> tuple[jax.Array, Any]:
         """A run for each key, and whether the budget allowed them. Those not `wanted` are void."""
         if isinstance(self._simulate, Callback):
             return self._simulate(self._ledger, keys, self.box.layout.flatten(theta), wanted)
-        run = functools.partial(jax.vmap(self.simulate, (0, None)), keys, theta)
+        run = functools.partial(self.simulate_each, keys, theta, noise)
         if self._ledger is None:
             return run(), jnp.array(True)
         # A batch in JAX cannot leave out some of its runs.

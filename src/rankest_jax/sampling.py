@@ -12,7 +12,8 @@ from jax.sharding import Mesh
 
 from rankest_jax._arrays import all_finite, as_floats, related_keys
 from rankest_jax._autodiff import derivative_of, frozen
-from rankest_jax._blocking import ceil_div, even_split
+from rankest_jax._blocking import ceil_div, even_split, rows_of
+from rankest_jax._noise import Noise
 from rankest_jax._sharding import device_count, on_each_device
 from rankest_jax.model import Model
 from rankest_jax.parameters import Theta
@@ -63,13 +64,21 @@ class _Attempts(NamedTuple):
 
 
 @jax.jit
-def draw(model: Model, theta: Theta, keys: jax.Array) -> Draws:
-    """A data set for each of `keys`, conditioned on success, as the observed one is."""
+def draw(model: Model, theta: Theta, keys: jax.Array, kept: Noise | None = None) -> Draws:
+    """A data set for each of `keys`, conditioned on success, as the observed one is.
+
+    `kept` is their noise, which serves for the first attempt.
+    """
     shape, keys = keys.shape, keys.ravel()
+    kept = jax.tree.map(lambda part: jax.lax.collapse(part, 0, len(shape)), kept)
+
+    def noise_of(own: jax.Array, is_first: Any) -> Noise | None:
+        return kept and jax.lax.cond(is_first, lambda: kept, lambda: model.noise(own))
 
     def try_again(state: _Attempts) -> _Attempts:
         own = related_keys(keys, 0, state.made)
-        runs, granted = frozen(model).runs(own, frozen(theta), ~state.succeeded)
+        noise = noise_of(own, state.made == 0)
+        runs, granted = frozen(model).runs(own, frozen(theta), ~state.succeeded, noise)
         runs = as_floats(runs, "The simulator's output")
         fresh = granted & ~state.succeeded & jax.vmap(all_finite)(runs)
         succeeded = state.succeeded | fresh
@@ -77,9 +86,8 @@ def draw(model: Model, theta: Theta, keys: jax.Array) -> Draws:
         going = _in_any_batch_member(granted & ~succeeded.all()) & (state.made + 1 < ATTEMPTS)
         return _Attempts(samples, succeeded, state.failures + ~succeeded, state.made + 1, going)
 
-    def rerun(keys: jax.Array) -> jax.Array:
-        samples = jax.vmap(model.simulate, (0, None))(keys, theta)
-        return as_floats(samples, "The simulator's output")
+    def rerun(keys: jax.Array, noise: Noise | None = None) -> jax.Array:
+        return as_floats(model.simulate_each(keys, theta, noise), "The simulator's output")
 
     none = jnp.zeros(len(keys), int)
     start = _Attempts(jnp.zeros_like(jax.eval_shape(rerun, keys)), none > 0, none, 0, True)
@@ -89,7 +97,8 @@ def draw(model: Model, theta: Theta, keys: jax.Array) -> Draws:
     # The loop has no reverse-mode derivative, so that comes from the accepted runs made anew. A
     # failed one borrows another's, since its own NaN would survive being multiplied by zero.
     source = jnp.where(succeeded, jnp.arange(len(keys)), succeeded.argmax())
-    samples += derivative_of(rerun(related_keys(keys[source], 0, failures[source])))
+    accepted = related_keys(keys[source], 0, failures[source])
+    samples += derivative_of(rerun(accepted, noise_of(accepted, ~failures.any())))
     samples = samples.reshape(shape + samples.shape[1:])
     return Draws(samples, succeeded.reshape(shape), failures.reshape(shape))
 
@@ -124,13 +133,15 @@ class Pilot(NamedTuple):
     """Whether the simulator's derivative is its slope. It may be traced."""
     continuous: bool = False
     mesh: Mesh | None = None
+    noise: Noise | None = None
+    """That of all the runs that will be asked for, if it is kept."""
 
     def keys(self, count: int) -> jax.Array:
         return related_keys(self.key, np.arange(count))
 
     def branch(self) -> "Pilot":
         """A pilot whose runs are independent of this one's."""
-        return self._replace(key=related_keys(self.key, 2**27))
+        return self._replace(key=related_keys(self.key, 2**27), noise=None)
 
     def whole_batches(self, runs: int) -> int:
         """`runs`, rounded up so that all loops over runs can share kernels of one shape."""
@@ -142,8 +153,9 @@ class Pilot(NamedTuple):
 
         An index of −1 only fills up a batch.
         """
-        keys = related_keys(self.key, jnp.maximum(indices, 0))
-        runs, succeeded, _ = draw(self.model, self.model.safe_theta(vector)[0], keys)
+        own = jnp.maximum(indices, 0)
+        keys, noise = related_keys(self.key, own), rows_of(self.noise, own)
+        runs, succeeded, _ = draw(self.model, self.model.safe_theta(vector)[0], keys, noise)
         values = jax.vmap(summary)(runs)
         usable = succeeded & jax.vmap(all_finite)(values) & (indices >= 0)
         return jax.vmap(jnp.where, (0, 0, None))(usable, values, 0), usable

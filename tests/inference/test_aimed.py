@@ -16,6 +16,7 @@ from hypothesis.extra.numpy import arrays
 from scipy import stats
 
 import rankest_jax as rk
+from rankest_jax.inference._jobs import Jobs
 
 DERIVED = {"top": lambda theta: theta["mu"] + 2 * theta["sigma"]}
 
@@ -42,6 +43,19 @@ def test_intervals_cover_and_are_near_the_textbook_ones():
     for count in np.sum(covered, 0):
         assert stats.binomtest(count, 100, 0.95, alternative="less").pvalue > oracles.FALSE_ALARM
     assert (np.mean(ratios, 0) < 1.25).all()
+
+
+@pytest.mark.optimised
+def test_new_data_keys_and_bounds_compile_nothing_and_threads_change_nothing(caplog, monkeypatch):
+    expected = fit(normal_data())
+    data, key, model = normal_data() + 1, jax.random.key(5), moved(1, 1)
+    assert model.structure == NORMAL.structure
+    monkeypatch.setattr(Jobs, "_threads", 1)
+    with jax.log_compiles():
+        assert fit(data, model, key).ok
+        alone = fit(normal_data())
+    assert "XLA compilation" not in caplog.text
+    np.testing.assert_array_equal([alone.low, alone.high], [expected.low, expected.high])
 
 
 @pytest.mark.optimised

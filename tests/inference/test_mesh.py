@@ -26,6 +26,17 @@ def test_a_fit_is_that_of_one_device():
         np.testing.assert_allclose(getattr(four, name), getattr(one, name), atol=0.01)
 
 
+def test_data_and_args_may_be_spread_over_devices_with_or_without_a_mesh():
+    def ranks(x, mesh):
+        model = rk.Model(lambda key, t, x: RATE.simulate(key, t) * x, RATE.bounds, args=x)
+        options = {"grid": {"rate": [0.5, 1, 2]}, "m": 20, "reference": MMD, "mesh": mesh}
+        return rk.region(KEY, model, x, **options).ranks.tolist()
+
+    x = np.linspace(0.1, 2, 20, dtype="float32")
+    spread = jax.device_put(x, jax.NamedSharding(MESH, jax.P("rows")))
+    assert ranks(spread, None) == ranks(spread, MESH) == ranks(x, None)
+
+
 def test_counts_that_do_not_divide_evenly_samples_and_a_gradient():
     three, data = jax.make_mesh((3,), ("d",), devices=jax.devices("cpu")[:3]), normal_data()
 

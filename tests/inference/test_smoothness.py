@@ -4,7 +4,8 @@ import pytest
 from examples import KEY, MMD
 
 import rankest_jax as rk
-from rankest_jax.inference._problem import Problem, Request
+from rankest_jax.inference._problem import Problem
+from rankest_jax.inference._request import Request
 from rankest_jax.inference._smoothness import has_true_slope
 
 

@@ -5,7 +5,8 @@ from examples import KEY, NORMAL, TRUTH, normal_data
 from scipy import stats
 
 import rankest_jax as rk
-from rankest_jax.inference._problem import Problem, Request
+from rankest_jax.inference._problem import Problem
+from rankest_jax.inference._request import Request
 
 
 def moments(sample):

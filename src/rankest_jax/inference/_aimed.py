@@ -1,18 +1,16 @@
 """Intervals from the simulated score, each by a test that is aimed at its own quantity."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 
 from rankest_jax import ranks
-from rankest_jax._linalg import ridge_qr, times
+from rankest_jax._linalg import times
 from rankest_jax.inference._ends import ROOM, Ends, Targets
-from rankest_jax.inference._estimate import Found
 from rankest_jax.inference._problem import Problem, Summaries
+from rankest_jax.inference._search import Found
 from rankest_jax.optimizers._reach import TOLERANCE, Reach, Reading
 from rankest_jax.references._aiming import NUISANCE_WEIGHT, aimed
 from rankest_jax.references._simulated_score import Context
@@ -31,91 +29,81 @@ _NOTICEABLE = 0.25
 _MODE_REACH = 2
 
 
-class AimedTests:
-    """A test for each target, or with `joint` the test of the joint region for all.
+class AimedTest:
+    """The test that is aimed at one target, or with `joint` that of the joint region.
 
-    Ends are numbered: first the lower one of each target, and then the upper ones.
+    `index` counts the lower end of each target, and then the upper ones.
     """
 
     def __init__(
-        self, problem: Problem, found: Found, targets: Targets, highest: int, joint: bool = False
+        self,
+        problem: Problem,
+        found: Found,
+        targets: Targets,
+        index: Any,
+        highest: int,
+        joint: bool = False,
     ) -> None:
-        self._problem, self._found, self._targets = problem, found, targets
-        self._highest, self._joint = highest, joint
-        centre, context = found.state.best_point, found.context
-        self._count = len(targets(centre))
-        self._weight = 1 if joint else NUISANCE_WEIGHT
+        self._problem, self._found, self._highest, self._joint = problem, found, highest, joint
+        self._height = lambda point: jnp.append(-targets(point), targets(point))[index]
+        context = found.context
 
         # These two lower the observed Z alone. That only adds to the region, so coverage is kept.
         self._misfit = context.split(context.whiten(found.summaries.values[0])).misfit
-        lower = jax.lax.map(
-            lambda end: self._judge(centre, end, context, found.summaries, 0),
-            jnp.arange(self._count),
-        )
-        upper = lower._replace(height=-lower.height, slope=-lower.slope)
-        self._first = first = jax.tree.map(lambda *both: jnp.concatenate(both), lower, upper)
+        self._first = first = self._judge(found.state.best_point, context, found.summaries, 0)
         comfortable = (1 - ROOM) * first.radius
-        self._lowerings = jnp.maximum((first.radius - first.depth) ** 2 - comfortable**2, 0)
+        self._lowering = jnp.maximum((first.radius - first.depth) ** 2 - comfortable**2, 0)
 
-    def read(self, point: jax.Array, end: Any) -> Reading:
+    def read(self, point: jax.Array) -> Reading:
         vector = self._problem.model.box.from_unit(point)
         context = self._problem.context(vector)
-        summaries = self._problem.summaries(vector, context)
-        return self._judge(point, end, context, summaries, self._lowerings[end])
+        return self._judge(point, context, self._problem.summaries(vector, context), self._lowering)
 
-    def ends(self, sought: jax.Array | None = None) -> Ends:
-        """Given `sought` values, each search stops once it shows that its interval holds them."""
-        enough = (
-            jnp.full(2 * self._count, jnp.inf) if sought is None else jnp.append(-sought, sought)
-        )
-        first, found, roots = self._first, self._found, self._found.roots
+    def end(self, enough: Any = jnp.inf) -> Ends:
+        """The search stops early at a height of `enough`."""
+        first, roots, ceiling = self._first, self._found.roots, self._found.context.ceiling
         assert roots is not None
         # Far outside its own region, an estimate is pressed against a bound and has only a sliver.
-        exist = jnp.isfinite(found.estimate.fit_pvalue) & (first.depth > -first.radius).all()
-        tolerated = jnp.maximum(_MISFIT_ALLOWANCE * self._misfit, found.context.ceiling)
-        plausible = roots.misfits < tolerated + first.radius.max() ** 2
+        exists = jnp.isfinite(self._found.estimate.fit_pvalue) & (first.depth > -first.radius)
+        tolerated = jnp.maximum(_MISFIT_ALLOWANCE * self._misfit, ceiling)
+        plausible = roots.misfits < tolerated + first.radius**2
+        reach = Reach(self.read, self._problem.feasible, 1 if self._joint else NUISANCE_WEIGHT)
 
-        def search(best: tuple[jax.Array, jax.Array], job: Any) -> tuple[Any, None]:
+        def search(best: tuple[jax.Array, jax.Array], mode: jax.Array) -> tuple[Any, None]:
             """From the estimate if `mode` is −1, and otherwise from that root."""
-            (heights, pvalue), (mode, end) = best, job
-            own = jax.tree.map(lambda part: part[end], first)
-            other = self._unjudged(roots.points[mode], end, roots.jacobians[mode])
-            other = other._replace(radius=own.radius, depth=own.radius)
-            distinct = (times(other.triangle, other.point - own.point) ** 2).sum() > 1
-            could_pass = other.height + _MODE_REACH * own.radius * other.aim[1] > heights[end]
-            wanted = exist & ((mode < 0) | (plausible[mode] & distinct & could_pass))
+            furthest, pvalue = best
+            other = self._unjudged(roots.points[mode], roots.triangles[mode])
+            other = other._replace(radius=first.radius, depth=first.radius)
+            distinct = (times(other.triangle, other.point - first.point) ** 2).sum() > 1
+            could_pass = other.height + _MODE_REACH * first.radius * other.aim[1] > furthest
+            wanted = exists & ((mode < 0) | (plausible[mode] & distinct & could_pass))
 
-            start, feasible = optax.tree.where(mode < 0, own, other), self._problem.feasible
-            reach = Reach(lambda point: self.read(point, end), feasible, self._weight)
-            height, score = reach.highest(start, wanted & (heights[end] < enough[end]), enough[end])
+            start = optax.tree.where(mode < 0, first, other)
+            height, score = reach.highest(start, wanted & (furthest < enough), enough)
             # A search stops a little short, so the end is rounded outward.
             height += TOLERANCE * (height - start.height)
-            return (heights.at[end].max(height), jnp.fmax(pvalue, score)), None
+            return (jnp.maximum(furthest, height), jnp.fmax(pvalue, score)), None
 
-        jobs = tuple(np.mgrid[-1 : len(roots.points), : 2 * self._count].reshape(2, -1))
-        (heights, pvalue), _ = jax.lax.scan(search, (first.height, first.score[0]), jobs)
-        widened = (self._lowerings > _NOTICEABLE).any() | (self._misfit > found.context.ceiling)
-        return Ends(-heights[: self._count], heights[self._count :], exist, widened, pvalue)
+        modes = jnp.arange(-1, len(roots.points))
+        (height, pvalue), _ = jax.lax.scan(search, (first.height, first.score), modes)
+        widened = (self._lowering > _NOTICEABLE) | (self._misfit > ceiling)
+        return Ends(height, exists, widened, pvalue)
 
-    def _target(self, end: Any) -> Callable[[jax.Array], jax.Array]:
-        return lambda point: self._targets(point)[end % self._count]
-
-    def _unjudged(self, point: jax.Array, end: Any, jacobian: jax.Array) -> Reading:
-        sign, zero = jnp.where(end < self._count, -1, 1), jnp.zeros(())
-        height, slope = self._target(end)(point), jax.jacfwd(self._target(end))(point)
-        return Reading(point, sign * height, sign * slope, ridge_qr(jacobian)[1], zero, zero, zero)
+    def _unjudged(self, point: jax.Array, triangle: jax.Array) -> Reading:
+        height, slope, zero = self._height(point), jax.jacfwd(self._height)(point), jnp.zeros(())
+        return Reading(point, height, slope, triangle, zero, zero, zero)
 
     def _judge(
-        self, point: jax.Array, end: Any, context: Context, summaries: Summaries, lowering: Any
+        self, point: jax.Array, context: Context, summaries: Summaries, lowering: Any
     ) -> Reading:
-        m, reading = self._problem.m, self._unjudged(point, end, context.jacobian)
+        m, reading = self._problem.m, self._unjudged(point, context.triangle)
         whitened = context.whiten(summaries.values)
         parts = context.split(whitened)
         allowance = jnp.zeros(m).at[0].set(_MISFIT_ALLOWANCE * self._misfit)
         if self._joint:
             values = context.joint(parts.score)
         else:
-            values = aimed(context, self._problem.pilot, point, self._target(end), whitened)
+            values = aimed(context, self._problem.pilot, point, self._height, whitened)
         values, valid = summaries.slots(values + context.excess(parts.misfit, allowance))
 
         accepted = ranks.accepted_among(self._highest, valid)

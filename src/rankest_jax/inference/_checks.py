@@ -6,9 +6,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 
 from rankest_jax import references
-from rankest_jax._arrays import MAX_HELD_VALUES, as_count, as_floats, check_size, is_traced
+from rankest_jax._arrays import (
+    MAX_HELD_VALUES,
+    as_count,
+    as_floats,
+    check_size,
+    gathered,
+    is_traced,
+)
+from rankest_jax._sharding import as_mesh
 from rankest_jax.model import Model
 from rankest_jax.parameters import Theta
 from rankest_jax.references import Reference
@@ -47,6 +56,12 @@ def check_reference(reference: Any) -> Reference:
     return reference
 
 
+def check_mesh(model: Model, mesh: Any) -> Mesh | None:
+    """None for a Python simulator, whose runs no device makes."""
+    mesh = as_mesh(mesh)
+    return None if model.is_python else mesh
+
+
 def check_tau(tau: Any) -> Any:
     if not (tau is None or callable(tau)):
         raise TypeError(f"tau must be a function of (z, y), such as ranks.tau_linear; got {tau!r}.")
@@ -60,7 +75,7 @@ def check_progress(progress: Any) -> None:
 
 def check_data(data: Any) -> Any:
     check_size(getattr(data, "shape", ()), MAX_HELD_VALUES, "The data", "Fit a random part of it.")
-    data = as_floats(data, "data")
+    data = as_floats(gathered(data), "data")
     if not data.size:
         raise ValueError(f"data is empty: its shape is {data.shape}.")
     if not is_traced(data) and not (finite := np.isfinite(np.asarray(data))).all():

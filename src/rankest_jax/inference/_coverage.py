@@ -14,11 +14,12 @@ from rankest_jax._arrays import as_count, is_traced
 from rankest_jax._blocking import map_each
 from rankest_jax._sharding import shared
 from rankest_jax.inference import _checks
-from rankest_jax.inference._estimate import Search
 from rankest_jax.inference._fit import run_fit
+from rankest_jax.inference._jobs import Jobs, no_preparation
 from rankest_jax.inference._metering import metered
-from rankest_jax.inference._problem import Problem, Request
-from rankest_jax.inference._progress import Jobs
+from rankest_jax.inference._problem import Problem
+from rankest_jax.inference._request import Request
+from rankest_jax.inference._search import Search
 from rankest_jax.inference._tables import Tabular, is_single
 from rankest_jax.model import Model
 from rankest_jax.parameters import Layout, Theta
@@ -125,6 +126,7 @@ def coverage(
     """
     if as_count(repeats, "repeats", least=2) > MAX_REPEATS:
         raise ValueError(f"repeats may be at most {MAX_REPEATS:,}; got {repeats:,}.")
+    _checks.check_progress(progress)
     model = _checks.check_model(model, theta)
     blank = np.zeros(model.output_type().shape, np.float32)
     request = Request.of(key, model, blank, theta, m, reference, batch_size, mesh)
@@ -135,18 +137,17 @@ def coverage(
         else None
     )
 
-    jobs = Jobs(_repeat, request, (search, vector), {"highest": highest})
-    found, fits = jobs.run(repeats, _RANKS_PER_FIT if intervals else 1, progress)
+    cost = _RANKS_PER_FIT if intervals else 1
+    jobs = Jobs(request, (search, vector), no_preparation, _repeat, (highest,), repeats, cost)
+    _, (found, fits) = jobs.run(progress)
     if not is_traced(found) and not found.any():
         raise ValueError(f"Every run of the simulator failed at theta = {theta}. Choose another.")
     return _summarise(request, vector, highest, found, fits)
 
 
 @functools.partial(jax.jit, static_argnames="highest")
-def _repeat(
-    request: Request, search: Search | None, vector: jax.Array, indices: jax.Array, highest: int
-) -> Any:
-    model = request.model
+def _repeat(request: Request, options: Any, _: None, indices: jax.Array, highest: int) -> Any:
+    model, (search, vector) = request.model, options
 
     def once(index: jax.Array) -> Any:
         data_key, key = jax.random.split(jax.random.fold_in(request.key, index))

@@ -12,21 +12,15 @@ from jax.sharding import Mesh
 from rankest_jax import ranks
 from rankest_jax._autodiff import not_differentiable
 from rankest_jax._batching import in_turns
-from rankest_jax.inference._aimed import AimedTests
 from rankest_jax.inference._checks import Derived, check_derived
-from rankest_jax.inference._ends import Ends, Targets
-from rankest_jax.inference._estimate import (
-    Found,
-    Search,
-    check_searchable,
-    find,
-    refusing_false_gradient,
-    rejects,
-)
+from rankest_jax.inference._ends import Ends
+from rankest_jax.inference._estimate import refusing_false_gradient
+from rankest_jax.inference._intervals import interval_jobs, targets_of
+from rankest_jax.inference._jobs import Jobs
 from rankest_jax.inference._metering import metered_search
-from rankest_jax.inference._problem import Problem, Request
-from rankest_jax.inference._projection import projected_ends
+from rankest_jax.inference._request import Request
 from rankest_jax.inference._results import Fit, Status
+from rankest_jax.inference._search import Found, Search, check_searchable, rejects
 from rankest_jax.model import Model
 from rankest_jax.optimizers import Optimizer
 from rankest_jax.parameters import Theta
@@ -73,39 +67,37 @@ def fit(
     return refusing_false_gradient(metered_search(run, request, search, max_simulations, progress))
 
 
-def search_ends(
-    problem: Problem, found: Found, targets: Targets, highest: int, joint: bool = False
-) -> Ends:
-    """With `joint`, the ends are those of the joint region for every reference."""
-    if found.roots is None:
-        return projected_ends(problem, found, targets, highest)
-    return AimedTests(problem, found, targets, highest, joint).ends()
+def run_fit(request: Request, search: Search, highest: int, derived: Derived = ()) -> Fit:
+    jobs = interval_jobs(request, search, highest, derived)
+    if jobs.is_staged():
+        return _fit_in_turns(jobs, highest, derived)
+    return _fit(request, *jobs.in_pieces(progress=False), highest, derived)
 
 
 @functools.partial(jax.jit, static_argnames=("highest", "derived"))
-def run_fit(request: Request, search: Search, highest: int, derived: Derived = ()) -> Fit:
-    problem = Problem(request)
-    work = functools.partial(_fit, problem, search, highest, derived)
-    return in_turns(work, not_differentiable, problem.search_points <= 1)
+def _fit_in_turns(jobs: Jobs, highest: int, derived: Derived) -> Fit:
+    def work() -> Fit:
+        return _fit(jobs.request, *jobs.as_one_program(), highest, derived)
+
+    return in_turns(work, not_differentiable, jobs.request.search_points <= 1)
 
 
-def _fit(problem: Problem, search: Search, highest: int, derived: Derived) -> Fit:
-    box, found = problem.model.box, find(problem, search, all_modes=True)
-
-    def targets(point: jax.Array) -> jax.Array:
-        theta = problem.model.from_unit(point)
-        return jnp.hstack([point, *(function(theta) for _, function in derived)])
-
-    ends = search_ends(problem, found, targets, highest)
-    estimate, blank = found.estimate, jnp.where(ends.exist, 0, jnp.nan)
+@functools.partial(jax.jit, static_argnames=("highest", "derived"))
+def _fit(
+    request: Request, prepared: tuple[Found, Any], ends: Ends, highest: int, derived: Derived
+) -> Fit:
+    (estimate, state, *_), box, ends = prepared[0], request.model.box, ends.merged()
+    blank = jnp.where(ends.exist, 0, jnp.nan)
     pvalue = jnp.maximum(estimate.fit_pvalue, ends.pvalue)
-    rejected = estimate.rejected & rejects(pvalue, problem.m)
+    rejected = estimate.rejected & rejects(pvalue, request.m)
     status = jnp.where((estimate.status == Status.REJECTED) & ~rejected, Status.OK, estimate.status)
     status = jnp.where((status == Status.OK) & ~ends.exist, Status.EMPTY_REGION, status)
     (low, derived_low), (high, derived_high) = (
-        jnp.split(end + blank, [box.size]) for end in ends[:2]
+        jnp.split(end + blank, [box.size]) for end in ends.limits
     )
-    values = targets(found.state.best_point)[box.size :] + 0 * estimate.vector[0]
+    values = (
+        targets_of(request.model, derived)(state.best_point)[box.size :] + 0 * estimate.vector[0]
+    )
     return Fit(
         **vars(dataclasses.replace(estimate, status=status, fit_pvalue=pvalue, rejected=rejected)),
         low=jnp.where(low <= 0, box.low, box.from_unit(low)),
@@ -114,5 +106,5 @@ def _fit(problem: Problem, search: Search, highest: int, derived: Derived) -> Fi
         widened=ends.exist & ends.widened,
         derived_rows=jnp.stack([values, derived_low, derived_high], 1),
         derived_names=tuple(name for name, _ in derived),
-        level=highest / problem.m,
+        level=highest / request.m,
     )

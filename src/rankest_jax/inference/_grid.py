@@ -1,6 +1,5 @@
 """Checking the user's grid, or choosing one from a search for the region."""
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -9,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from rankest_jax._arrays import as_floats, check_size, is_traced
-from rankest_jax.inference._estimate import Search, find
-from rankest_jax.inference._fit import search_ends
-from rankest_jax.inference._problem import Problem, Request
+from rankest_jax.inference._ends import Ends
+from rankest_jax.inference._intervals import interval_jobs
+from rankest_jax.inference._request import Request
+from rankest_jax.inference._search import Found, Search
 from rankest_jax.parameters import Box, check_names
 
 MAX_GRID_POINTS = 10**7
@@ -98,21 +98,23 @@ def check_can_survey(request: Request) -> None:
         )
 
 
-@functools.partial(jax.jit, static_argnames="highest")
 def survey(request: Request, search: Search, highest: int) -> Survey:
-    problem = Problem(request)
-    found = find(problem, search, all_modes=True)
-    ends = search_ends(problem, found, lambda point: point, highest, joint=True)
+    (found, _), ends = interval_jobs(request, search, highest, joint=True).run(progress=False)
+    return jax.device_get(_survey(found, ends))
+
+
+@jax.jit
+def _survey(found: Found, ends: Ends) -> Survey:
+    ends = ends.merged()
+    low, high = ends.limits
     if found.roots is None:
         others, likely = found.tried.points, found.tried.values < 1
     else:
-        others, likely = (
-            found.roots.points,
-            found.roots.misfits < found.roots.misfits.min() + found.context.ceiling,
-        )
+        others, misfits = found.roots.points, found.roots.misfits
+        likely = misfits < misfits.min() + found.context.ceiling
     return Survey(
-        jnp.where(ends.exist, ends.low, 0),
-        jnp.where(ends.exist, ends.high, 1),
+        jnp.where(ends.exist, low, 0),
+        jnp.where(ends.exist, high, 1),
         jnp.vstack([found.state.best_point, jnp.where(likely[:, None], others, jnp.nan)]),
         jnp.where(ends.exist, found.state.scale, 1),
     )

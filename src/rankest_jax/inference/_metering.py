@@ -11,8 +11,8 @@ import jax
 from rankest_jax._arrays import as_count, is_staged
 from rankest_jax._ledger import Ledger
 from rankest_jax.inference import _checks
-from rankest_jax.inference._problem import Request
 from rankest_jax.inference._progress import bar
+from rankest_jax.inference._request import Request
 from rankest_jax.model import Model
 
 Verb = TypeVar("Verb", bound=Callable[..., Any])

@@ -1,90 +1,31 @@
 """The data among its alternatives, as a function of θ with the keys held fixed."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.sharding import Mesh
 
 from rankest_jax import _blocking, ranks
-from rankest_jax._arrays import MAX_HELD_VALUES, all_finite, as_count, as_key, check_size, is_traced
+from rankest_jax._arrays import MAX_HELD_VALUES, all_finite, check_size
 from rankest_jax._autodiff import derivative_of, frozen
-from rankest_jax._sharding import as_mesh, shared
+from rankest_jax._batching import in_turns
+from rankest_jax._noise import Noise
+from rankest_jax._sharding import shared
 from rankest_jax.inference import _checks
-from rankest_jax.model import Model
+from rankest_jax.inference._request import Request
 from rankest_jax.optimizers import Objective
-from rankest_jax.references import Reference
-from rankest_jax.sampling import Pilot, Streams, draw, runs_per_unit
+from rankest_jax.sampling import Pilot, Streams, draw
 from rankest_jax.structure import is_smooth
 
+# A search keeps the noise of its runs if that is at most so many numbers.
+_KEPT_VALUES = 2**26
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Request:
-    """The checked arguments that all verbs share. It is what crosses into compiled code."""
 
-    key: jax.Array
-    model: Model
-    data: Any
-    reference: Reference
-    m: int = dataclasses.field(metadata={"static": True})
-    batch_size: int | None = dataclasses.field(metadata={"static": True})
-    mesh: Mesh | None = dataclasses.field(metadata={"static": True})
-
-    @classmethod
-    def of(
-        cls,
-        key: Any,
-        model: Any,
-        data: Any,
-        theta: Any = None,
-        m: Any = None,
-        reference: Any = None,
-        batch_size: Any = None,
-        mesh: Any = None,
-    ) -> "Request":
-        """A model without bounds takes the form of its parameters from `theta`."""
-        key, model = as_key(key), _checks.check_model(model, theta)
-        data, reference = _checks.check_data(data), _checks.check_reference(reference)
-        # Every device needs the whole data, however the user has spread it.
-        if (mesh := as_mesh(mesh)) and not is_traced(data):
-            data = jax.device_get(data)
-        return cls(
-            key,
-            model if reference.uses_structure else model.unprobed(),
-            data,
-            reference,
-            _checks.check_m(m, data.size),
-            None if batch_size is None else as_count(batch_size, "batch_size"),
-            None if model.is_python else mesh,
-        )
-
-    @property
-    def runs_per_batch(self) -> int:
-        if self.batch_size:
-            return self.batch_size
-        blocking, size = _blocking.for_device(), self.data.size
-        # Each batch of a Python simulator is a call back, and the most that its workers can share.
-        if self.model.is_python or not self.reference.uses_structure:
-            return max(blocking.simulated_values // (size * (1 + self.reference.paired)), 1)
-        limit = max(min(blocking.summarised_values // size, blocking.summarised_runs), 1)
-        return min(limit, runs_per_unit(size)) if limit <= 100 else limit
-
-    @property
-    def points_per_batch(self) -> int:
-        """How many values of θ to rank at one time."""
-        return self.runs_per_batch // self.m
-
-    @property
-    def search_points(self) -> int:
-        return min(self.points_per_batch, _blocking.for_device().search_points)
-
-    def on_one_device(self) -> "Request":
-        """For work inside a job that is itself shared out."""
-        return dataclasses.replace(self, mesh=None)
+class KeptNoise(NamedTuple):
+    slots: Noise | None = None
+    pilot: Noise | None = None
 
 
 class Slots(NamedTuple):
@@ -119,13 +60,15 @@ class Summaries(NamedTuple):
 class Problem:
     """Built inside compiled code, once for any number of θ. Methods take θ as a flat vector."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, noise: KeptNoise | None = None) -> None:
+        self._slot_noise, pilot_noise = noise or KeptNoise()
         self.model, self.reference, self.m = request.model, request.reference, request.m
         data = _checks.like_simulations(self.model, request.data)
         self.data_is_finite = all_finite(data)
         self.data = jnp.where(self.data_is_finite, data, 0)
         self.streams = Streams.of(request.key)
         self.slot_keys = self.streams.slot_keys(self.m)
+        self._run_keys = self.slot_keys[:, : 1 + self.reference.paired]
         # Rounding can depend on a data set's place in a batch. The observed one takes a random
         # place, so that not even rounding can single it out.
         shift = (jax.random.bits(self.streams.order, dtype="uint32") % self.m).astype(int)
@@ -139,12 +82,28 @@ class Problem:
             self.reference.uses_structure and is_smooth(self.model),
             self.model.structure.continuous,
             request.mesh,
+            pilot_noise,
         )
         self.search_points = request.search_points
         # A search calls these from several places; this way they are traced once.
         self.context = jax.jit(self._context)
         self.slots = jax.jit(self._slots)
         self.smoothed_rank = jax.jit(self._smoothed_rank, static_argnums=1)
+
+    def noise(self) -> KeptNoise:
+        """For work that visits many values of θ, where keeping it pays."""
+        model, runs, keys = self.model, self.reference.pilot_runs(self.pilot), self._run_keys
+        if model.is_python or self.pilot.mesh:
+            return KeptNoise()
+        size = sum(part.size for part in jax.eval_shape(model.noise, keys[0, :1]))
+        if not 0 < size * (keys.size + runs) <= _KEPT_VALUES:
+            return KeptNoise()
+        every_key = jnp.concatenate([keys.ravel(), self.pilot.keys(runs)])
+        noise = _blocking.map_batches(model.noise, every_key, self.pilot.batch_size)
+        return KeptNoise(
+            [part[: keys.size].reshape(keys.shape + part.shape[1:]) for part in noise],
+            [part[keys.size :] for part in noise] if runs else None,
+        )
 
     def is_sound(self, vector: jax.Array) -> jax.Array:
         """Whether the input would have passed the checks, had it not been traced."""
@@ -164,17 +123,17 @@ class Problem:
         return self.pvalue(summaries.slots(self.reference.unlikeness(context, summaries.values)))
 
     def _smoothed_rank(self, vector: jax.Array, tau: ranks.Tau | None) -> jax.Array:
-        theta, allowed = self.model.safe_theta(vector)
         context = self.context(vector)
-        inputs = (self.model, theta, self.data, context)
-        values, valid = frozen(
-            self.combine(frozen(context), self._all_summaries(frozen(inputs), allowed))
-        )
+
+        def all_slots(data: jax.Array) -> Slots:
+            return self.combine(context, self.summaries(vector, context, data))
+
+        values, valid = in_turns(all_slots, frozen, self.search_points <= 1, self.data)
         place = ranks.locate(values, self.reference.signed, valid)
         # Only these few slots move the result, so only they are differentiated.
         smooth = jnp.isfinite(values[place.slots])
-        again = self.combine(context, self._summarise(inputs, jnp.where(smooth, place.slots, 0)))[0]
-        slopes = derivative_of(jnp.where(smooth, again, 0))
+        again = self._summarise(vector, context, self.data, jnp.where(smooth, place.slots, 0))
+        slopes = derivative_of(jnp.where(smooth, self.combine(context, again).values, 0))
         return ranks.interpolate(values[place.slots] + slopes, place, tau)
 
     @property
@@ -196,29 +155,26 @@ class Problem:
     def _context(self, vector: jax.Array) -> Any:
         return self.reference.prepare(self.model.safe_theta(vector)[0], self.pilot)
 
-    def summaries(self, vector: jax.Array, context: Any) -> Summaries:
-        """Those of all slots, given the context at the same θ."""
-        theta, allowed = self.model.safe_theta(vector)
-        return self._all_summaries((self.model, theta, self.data, context), allowed)
-
-    def _all_summaries(self, inputs: Any, allowed: jax.Array) -> Summaries:
-        def in_batches(slots: jax.Array) -> Summaries:
-            on_batch = functools.partial(self._summarise, inputs)
-            return _blocking.map_batches(on_batch, slots, self.pilot.batch_size)
-
+    def summaries(self, vector: jax.Array, context: Any, data: Any = None) -> Summaries:
+        """Those of all slots, given the context at the same θ. `data` replaces the observed."""
+        on_batch = functools.partial(
+            self._summarise, vector, context, self.data if data is None else data
+        )
+        in_batches = functools.partial(_blocking.map_batches, on_batch, limit=self.pilot.batch_size)
         found = shared(in_batches, self._order, self.pilot.mesh)
         check_size(found.values.shape, MAX_HELD_VALUES, "The slots' features", "Use a smaller m.")
-        found = jax.tree.map(lambda part: part[self._places], found)
-        return found._replace(valid=found.valid & allowed)
+        found = _blocking.rows_of(found, self._places)
+        return found._replace(valid=found.valid & self.model.allows(vector))
 
-    def _summarise(self, inputs: Any, slots: jax.Array) -> Summaries:
-        """`inputs` is everything that a derivative can flow from."""
-        model, theta, data, context = inputs
-        keys, paired = self.slot_keys[slots], self.reference.paired
-        runs, succeeded, failures = draw(model, theta, keys[:, : 2 if paired else 1])
+    def _summarise(
+        self, vector: jax.Array, context: Any, data: jax.Array, slots: jax.Array
+    ) -> Summaries:
+        keys, noise = _blocking.rows_of((self._run_keys, self._slot_noise), slots)
+        runs, succeeded, failures = draw(self.model, self.model.safe_theta(vector)[0], keys, noise)
+        extras = runs[:, 1] if self.reference.paired else None
         samples = jax.vmap(jnp.where, (0, None, 0))(slots == 0, data, runs[:, 0])
         summaries = jax.vmap(self.reference.summarise, (None, 0, 0, 0))(
-            context, samples, runs[:, 1] if paired else None, keys[:, 2]
+            context, samples, extras, self.slot_keys[slots, 2]
         )
         return Summaries(
             summaries, succeeded[:, 1:].all(1), succeeded[:, 0] | (slots == 0), failures[:, 0]

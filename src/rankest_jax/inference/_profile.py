@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from rankest_jax import optimizers
-from rankest_jax.inference._estimate import Search, problem_objective
 from rankest_jax.inference._problem import Problem
+from rankest_jax.inference._search import Search, problem_objective
 
 
 def least_rank(
@@ -29,6 +29,5 @@ def least_rank(
         return index + 1, jnp.minimum(least, problem.rank(problem.slots(vector)))
 
     count = jnp.isfinite(seeds[:, 0]).sum()
-    return jax.lax.while_loop(lambda state: state[0] < count, from_seed, (0, jnp.array(problem.m)))[
-        1
-    ]
+    start = 0, jnp.array(problem.m)
+    return jax.lax.while_loop(lambda state: state[0] < count, from_seed, start)[1]

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from rankest_jax import ranks
 from rankest_jax._blocking import map_each
 from rankest_jax.inference._ends import ROOM, Ends, Targets
-from rankest_jax.inference._estimate import Found
 from rankest_jax.inference._problem import Problem, Slots
+from rankest_jax.inference._search import Found
 from rankest_jax.optimizers._extremes import extremes
 
 # A search stops short of an edge, so each end moves out by this share of the width.
@@ -39,4 +39,4 @@ def projected_ends(problem: Problem, found: Found, targets: Targets, highest: in
     low, high = extremes(probe, targets, centre, known, found.state.scale)
     margin, pvalue = _ROUNDING_OUT * (high - low), found.estimate.fit_pvalue
     exist = jnp.isfinite(pvalue) & judge(best)[0]
-    return Ends(low - margin, high + margin, exist, excess > 0, pvalue)
+    return Ends(jnp.append(margin - low, high + margin), exist, excess > 0, pvalue)

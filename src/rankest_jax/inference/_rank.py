@@ -11,11 +11,12 @@ from jax.sharding import Mesh
 from rankest_jax import ranks
 from rankest_jax._arrays import as_key, check_size
 from rankest_jax._autodiff import frozen
-from rankest_jax._batching import in_turns_unless_shared
-from rankest_jax._sharding import as_mesh, shared
+from rankest_jax._batching import in_turns
+from rankest_jax._sharding import shared
 from rankest_jax.inference import _checks
 from rankest_jax.inference._metering import metered
-from rankest_jax.inference._problem import Problem, Request
+from rankest_jax.inference._problem import Problem
+from rankest_jax.inference._request import Request
 from rankest_jax.model import Model
 from rankest_jax.parameters import Theta
 from rankest_jax.references import Reference
@@ -145,7 +146,7 @@ def sample(
     model = _checks.check_model(model, theta)
     key, vector = as_key(key), _checks.check_theta(model, theta)
     m = _checks.check_m(m, model.output_type().size if m is None else 1)
-    return _sample(key, model.unprobed(), vector, m, None if model.is_python else as_mesh(mesh))
+    return _sample(key, model.unprobed(), vector, m, _checks.check_mesh(model, mesh))
 
 
 @jax.jit
@@ -156,9 +157,7 @@ def _rank_and_pvalue(request: Request, vector: jax.Array) -> tuple[jax.Array, ja
         rank, pvalue = problem.rank(slots), problem.pvalue(slots)
         return jnp.where(sound, rank, 0), jnp.where(sound, pvalue, jnp.nan)
 
-    if request.points_per_batch > 1:
-        return of(request.data)
-    return in_turns_unless_shared(of, request.data, frozen)
+    return in_turns(of, frozen, request.points_per_batch <= 1, request.data)
 
 
 @jax.jit

@@ -12,15 +12,17 @@ import numpy as np
 from jax.sharding import Mesh
 
 from rankest_jax import ranks
-from rankest_jax._arrays import all_finite
+from rankest_jax._arrays import all_finite, is_traced
 from rankest_jax._blocking import map_each
 from rankest_jax._sharding import device_count, shared
 from rankest_jax.inference import _grid
-from rankest_jax.inference._estimate import Search
+from rankest_jax.inference._checks import check_progress
+from rankest_jax.inference._jobs import Jobs, no_preparation
 from rankest_jax.inference._metering import metered
-from rankest_jax.inference._problem import Problem, Request
+from rankest_jax.inference._problem import KeptNoise, Problem
 from rankest_jax.inference._profile import least_rank
-from rankest_jax.inference._progress import Jobs
+from rankest_jax.inference._request import Request
+from rankest_jax.inference._search import Search
 from rankest_jax.inference._tables import is_single, members
 from rankest_jax.model import Model
 from rankest_jax.parameters import Theta
@@ -114,6 +116,7 @@ def region(
     >>> print(region(key, model, data, grid={"rate": [0.2, 2.0, 20.0]}).mask)
     [False  True False]
     """
+    check_progress(progress)
     request = Request.of(key, model, data, init, m, reference, batch_size, mesh)
     model, highest = request.model, ranks.highest_accepted(level, request.m)
     entries = _check_projection(project, model.box.layout.labels)
@@ -125,16 +128,20 @@ def region(
     if chosen is None or is_projected:
         _grid.check_can_survey(request)
         search = Search.of(request, init, None, None)
-        survey = jax.device_get(_grid.survey(request, search, highest))
+        survey = _grid.survey(request, search, highest)
     chosen = chosen or _grid.chosen_grid(model.box, survey, entries)
 
     profile = (search, survey.parts()) if is_projected else None
-    jobs = Jobs(_ranks, request, (chosen.axes, profile), {"entries": entries})
+    count = math.prod(map(len, chosen.axes))
+    cost = _RANKS_PER_PROJECTED_POINT if is_projected else 1
+    # Under `vmap`, the noise of a whole batch would be held at one time.
+    prepare = no_preparation if is_traced(request) else _keep_noise
+    jobs = Jobs(request, (chosen.axes, profile), prepare, _ranks, (entries,), count, cost)
     if chosen.seeds is None:
-        cost = _RANKS_PER_PROJECTED_POINT if is_projected else 1
-        found = jobs.run(math.prod(map(len, chosen.axes)), cost, progress)
+        _, found = jobs.run(progress)
     else:
-        with jobs.runner(_FLOOD_PIECE * device_count(request.mesh), progress, unit=" θ") as rank:
+        size = _FLOOD_PIECE * device_count(request.mesh)
+        with jobs.runner(size, progress, unit=" θ") as (_, rank):
             found = _grid.flood(rank, chosen, request.m)
     return _region(request, chosen.axes, entries, highest, found, chosen.coarse)
 
@@ -147,11 +154,16 @@ def _check_projection(project: Any, labels: tuple[str, ...]) -> tuple[int, ...]:
     return tuple(map(labels.index, names))
 
 
+@jax.jit
+def _keep_noise(request: Request, options: Any) -> KeptNoise:
+    return Problem(request).noise()
+
+
 @functools.partial(jax.jit, static_argnames="entries")
 def _ranks(
-    request: Request, axes: tuple[Any, ...], profile: Any, indices: Any, entries: tuple[int, ...]
+    request: Request, options: Any, noise: Any, indices: Any, entries: tuple[int, ...]
 ) -> jax.Array:
-    problem = Problem(request.on_one_device())
+    (axes, profile), problem = options, Problem(request.on_one_device(), noise)
 
     def rank_at(index: jax.Array) -> jax.Array:
         places = jnp.unravel_index(index, tuple(map(len, axes)))

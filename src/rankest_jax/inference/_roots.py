@@ -28,7 +28,8 @@ class Roots(NamedTuple):
     """Where each run ended. Rows after the last run have an infinite misfit."""
 
     points: jax.Array
-    jacobians: jax.Array
+    triangles: jax.Array
+    """The R of each Jacobian."""
     misfits: jax.Array
     """The data's K + M."""
 
@@ -82,7 +83,7 @@ def find_roots(
         oddness += _BOUND_PENALTY * inward.any()
         better = choosing & ((oddness < runs.least) | (runs.made == 0))
         misfit = jnp.where(defined, (site.observed**2).sum(), jnp.inf)
-        root = Roots(point, site.context.jacobian, misfit)
+        root = Roots(point, site.context.triangle, misfit)
         return _Runs(
             runs.starts.at[index].set(point + inward),
             waiting.at[index].set(retry),
@@ -104,7 +105,11 @@ def find_roots(
         rivals = jnp.append(rivals, scanned.values[order] <= _RIVAL * scanned.values.min())
 
     blank = optax.tree.zeros_like(jax.eval_shape(run, starts[0]))
-    rows = (blank[0].point, blank[0].memory.best.jacobian, jnp.array(jnp.inf, float))
+    rows = (
+        blank[0].point,
+        blank[0].memory.best.context.context.triangle,
+        jnp.array(jnp.inf, float),
+    )
     roots = Roots(*(jnp.broadcast_to(row, (_MOST_RUNS, *row.shape)) for row in rows))
     runs = jax.lax.while_loop(
         lambda runs: (runs.waiting | runs.rivals).any() & (runs.made < _MOST_RUNS),

@@ -13,6 +13,7 @@ from rankest_jax._linalg import row_means
 from rankest_jax.inference._problem import Problem
 from rankest_jax.optimizers import Objective, Path
 from rankest_jax.optimizers._evolution import evolve, separated_best
+from rankest_jax.references._marginals import positive_scale
 from rankest_jax.sampling import draw
 
 _KNOTS = 16
@@ -77,10 +78,8 @@ def _distance(problem: Problem) -> Objective:
     data = part(problem.data)
     ordered = jnp.sort(data)
     quantiles = ordered[:, ((np.arange(_KNOTS) + 0.5) / _KNOTS * data.shape[1]).astype(int)]
-    centre, spread = quantiles[:, _KNOTS // 2], (quantiles[:, -2] - quantiles[:, 1]) / 2
-    for fallback in ((ordered[:, -1] - ordered[:, 0]) / 4, jnp.abs(centre), 1):
-        spread = jnp.where(spread > 0, spread, fallback)
-    centre, spread = centre[:, None], spread[:, None]
+    centre = quantiles[:, _KNOTS // 2, None]
+    spread = positive_scale((quantiles[:, -2:-1] - quantiles[:, 1:2]) / 2, ordered, centre)
     knots = _warp((quantiles - centre) / spread)
     # The cells of a small data set may each have units of their own.
     resolution = 0.1 * jnp.where(data == 0, spread, jnp.minimum(jnp.abs(data), spread))
@@ -131,11 +130,22 @@ def _correlations(columns: jax.Array, is_series: bool, is_panel: bool) -> jax.Ar
     for series in [columns] * is_series + [columns.T] * is_panel:
         white = _standardised(columns) if series is columns else _standardised(columns).T
         size = _standardised(jnp.abs(white).reshape(1, -1)).reshape(white.shape)
-        pairs = [(white, lag) for lag in _LAGS] + [(size, lag) for lag in _VOLATILITY_LAGS]
         reach = max(series.shape[1] // 8, 2)
-        products = [now * jnp.roll(now, lag, axis=1) for now, lag in pairs if lag <= reach]
-        found.append(row_means(jnp.stack(products)).mean(1))
+        found += [
+            _autocorrelations(values, [lag for lag in lags if lag <= reach])
+            for values, lags in [(white, _LAGS), (size, _VOLATILITY_LAGS)]
+        ]
     return jnp.concatenate(found)
+
+
+def _autocorrelations(series: jax.Array, lags: list[int]) -> jax.Array:
+    """Circular, and averaged over the series."""
+    twice, length = jnp.hstack([series, series]), series.shape[1]
+
+    def at(lag: jax.Array) -> jax.Array:
+        return row_means(series * jax.lax.dynamic_slice_in_dim(twice, lag, length, axis=1))
+
+    return jax.lax.map(at, np.array(lags) % length).mean(1)
 
 
 def _standardised(columns: jax.Array) -> jax.Array:

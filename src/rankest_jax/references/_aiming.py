@@ -19,7 +19,7 @@ from scipy import stats
 from rankest_jax import _blocking
 from rankest_jax._arrays import search_noise
 from rankest_jax._autodiff import clip
-from rankest_jax._linalg import direction, ridge_qr, times
+from rankest_jax._linalg import direction, ridge_qr, row_products, times
 from rankest_jax._sharding import shared
 from rankest_jax.references._simulated_score import Context
 from rankest_jax.references._skewness import unskewed_square
@@ -66,7 +66,7 @@ class _Split(NamedTuple):
 
     @property
     def terms(self) -> jax.Array:
-        return (self.across[:, :, None] * self.factors[:, None]).reshape(len(self.along), -1)
+        return row_products(self.across, self.factors)
 
     def corrected(self, coefficients: jax.Array) -> jax.Array:
         weights = times(self.across, coefficients)
@@ -85,7 +85,7 @@ def aimed(
 ) -> jax.Array:
     """Z for each row of `whitened`, aimed at `target`, a function on the unit cube."""
     slope = jax.jacfwd(target)(point)
-    aim, error = direction(ridge_qr(context.jacobian)[1], slope)
+    aim, error = direction(context.triangle, slope)
     slots, extras = (_Split.of(context, aim, g) for g in (whitened, context.extras))
     root, extra_roots = slots.along, extras.along
     if len(point) > 1:

@@ -1,5 +1,9 @@
 """Features of how standardised values move together: along a series, and across columns."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,23 +22,29 @@ def serial_products(series: jax.Array) -> jax.Array:
     and those of the volatility. A square over the mean of recent squares is the score of a variance
     that follows them. Mixed products at lag 1 see a curved dependence.
     """
-    length = series.shape[1]
-    reach = max(length // 4, 1)
-    # XLA vectorises slices of one padded array, but not a pad, which constant zeros would become.
-    series = jnp.hstack([0 * series[:, : 2 * min(reach, _LONGEST_BLOCK)], series])
-    is_padding = jnp.arange(series.shape[1]) < series.shape[1] - length
-    size, surplus = (jnp.where(is_padding, 0, part) for part in (_size(series), series**2 - 1))
-    bounded = squash(series)
+    reach = min(max(series.shape[1] // 4, 1), _LONGEST_BLOCK)
+    size, surplus, bounded = _size(series), series**2 - 1, squash(series)
+    delayed = functools.partial(_delayed, reach=reach)
 
-    def rows(values: jax.Array, lag: int) -> jax.Array:
-        return values[:, -length - lag : -lag or None]
+    # Loops compile one kernel for all their lags, and keep the work in the cache.
+    def by_span(now: jax.Array, past: Callable[[jax.Array, Any], jax.Array]) -> jax.Array:
+        """`now` times `past(means, span)`, for its running means over spans 1, 2, 4, …"""
 
-    terms = [(series, series, lag) for lag in range(1, min(_SINGLE_LAGS, reach) + 1)]
-    terms += [(series, mean, span) for span, mean in _running_means(series, reach)[3:]]
-    terms += [(size, mean, span) for span, mean in _running_means(size, reach)]
-    terms += [(surplus, 2 / (2 + mean), 1) for _, mean in _running_means(surplus, reach)]
-    terms += [(now, before, 1) for now, before in _mixed(bounded, size, bounded, size)]
-    return row_means(jnp.stack([rows(now, 0) * rows(past, lag) for now, past, lag in terms], 1))
+        def double(means: jax.Array, span: Any) -> tuple[jax.Array, jax.Array]:
+            return (means + delayed(means, span)) / 2, row_means(now * past(means, span))
+
+        return jax.lax.scan(double, now, 2 ** np.arange(reach.bit_length()))[1]
+
+    lags, history = 1 + np.arange(min(_SINGLE_LAGS, reach)), _padded(series, reach)
+    mixed = _mixed(bounded, size, delayed(bounded, 1), delayed(size, 1))
+    products = [
+        jax.lax.map(lambda lag: row_means(series * _before(history, lag, reach)), lags),
+        by_span(series, delayed)[3:],
+        by_span(size, delayed),
+        by_span(surplus, lambda means, _: 2 / (2 + delayed(means, 1))),
+        row_means(jnp.stack([now * before for now, before in mixed])),
+    ]
+    return jnp.concatenate(products).T
 
 
 def cross_products(columns: jax.Array, lags: int) -> jax.Array:
@@ -45,7 +55,7 @@ def cross_products(columns: jax.Array, lags: int) -> jax.Array:
     mixed = _mixed(bounded[first], size[first], bounded[second], size[second])
     pairs += mixed if count == 2 else mixed[:1]
     for lag in range(1, lags + 1):
-        past = _delay(columns, lag)
+        past = _delayed(columns, lag, lag)
         pairs += [(columns[first], past[second]), (columns[second], past[first])]
     return row_means(jnp.concatenate([left * right for left, right in pairs]))
 
@@ -61,14 +71,15 @@ def _size(values: jax.Array) -> jax.Array:
     return jnp.log(1 + 2 * values**2) - 0.8
 
 
-def _delay(series: jax.Array, lag: int) -> jax.Array:
-    return jax.lax.pad(series, jnp.zeros((), series.dtype), [(0, 0, 0), (lag, -lag, 0)])
+def _delayed(series: jax.Array, lag: Any, reach: int) -> jax.Array:
+    """Each series as it was `lag` rows earlier, or 0 before its start. `lag` is up to `reach`."""
+    return _before(_padded(series, reach), lag, reach)
 
 
-def _running_means(series: jax.Array, reach: int) -> list[tuple[int, jax.Array]]:
-    """For spans 1, 2, 4, … the mean of so many rows, up to and including each one."""
-    means, span = [], 1
-    while span <= min(reach, _LONGEST_BLOCK):
-        means.append((span, series))
-        series, span = (series[:, span:] + series[:, :-span]) / 2, 2 * span
-    return means
+def _padded(series: jax.Array, reach: int) -> jax.Array:
+    # XLA vectorises slices of one padded array, but not a pad, which constant zeros would become.
+    return jnp.hstack([0 * series[:, :reach], series])
+
+
+def _before(padded: jax.Array, lag: Any, reach: int) -> jax.Array:
+    return jax.lax.dynamic_slice_in_dim(padded, reach - lag, padded.shape[1] - reach, axis=1)

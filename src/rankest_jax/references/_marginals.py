@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
 from scipy import stats
 
 from rankest_jax._autodiff import clip
 from rankest_jax._blocking import ceil_div, cut
-from rankest_jax._linalg import row_means
+from rankest_jax._linalg import row_means, times
 
 # So many simulated values are sorted to place the knots.
 _POOL = 1024
@@ -23,6 +24,13 @@ _PIECE = 2**16
 
 def squash(values: jax.Array) -> jax.Array:
     return values * jax.lax.rsqrt(1 + values**2)
+
+
+def positive_scale(scale: jax.Array, ordered: jax.Array, centre: jax.Array) -> jax.Array:
+    """The column `scale`, for rows of sorted values. Where ties make it 0, a stand-in."""
+    for fallback in ((ordered[:, -1:] - ordered[:, :1]) / 4, jnp.abs(centre), 1):
+        scale = jnp.where(scale > 0, scale, fallback)
+    return scale
 
 
 class Marginals(NamedTuple):
@@ -56,9 +64,8 @@ class Marginals(NamedTuple):
         shares = np.concatenate([[0.001, 0.1, 0.5, 0.9, 0.999], grid])
         quantiles = pool[:, np.round(shares * (size - 1)).astype(int)]
 
-        centre, scale = quantiles[:, 2:3], (quantiles[:, 3:4] - quantiles[:, 1:2]) / 2.56
-        for fallback in ((pool[:, -1:] - pool[:, :1]) / 4, jnp.abs(centre), 1):
-            scale = jnp.where(scale > 0, scale, fallback)
+        centre = quantiles[:, 2:3]
+        scale = positive_scale((quantiles[:, 3:4] - quantiles[:, 1:2]) / 2.56, pool, centre)
         quantiles = (quantiles - centre) / scale
         widths = jnp.diff(quantiles[:, 5::2])
         return cls(
@@ -123,12 +130,15 @@ def _step_means(knots: jax.Array, widths: jax.Array, values: jax.Array) -> jax.A
     return row_means(ramp * (1.5 - 0.5 * ramp**2))
 
 
-@_step_means.defjvp
+@functools.partial(_step_means.defjvp, symbolic_zeros=True)
 def _step_means_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     """One slope serves all parameters, where autodiff would redo each step for each."""
     (knots, widths, values), (knot_moves, width_moves, moves) = primals, tangents
     ramp = clip((values[:, None] - knots) * (1 / widths), -1, 1)
-    slope = 1.5 - 1.5 * ramp**2
-    change = row_means(slope * moves[:, None])
-    change -= row_means(slope) * knot_moves[..., 0] + row_means(slope * ramp) * width_moves[..., 0]
+    slope, change = 1.5 - 1.5 * ramp**2, jnp.zeros_like(ramp[..., 0])
+    if not isinstance(moves, SymbolicZero):
+        change += times(slope, moves[..., None])[..., 0] / values.shape[1]
+    for factor, shift in [(slope, knot_moves), (slope * ramp, width_moves)]:
+        if not isinstance(shift, SymbolicZero):
+            change -= row_means(factor) * shift[..., 0]
     return _step_means(*primals), change / widths[..., 0]

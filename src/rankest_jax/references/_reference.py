@@ -31,6 +31,10 @@ class Reference(abc.ABC):
         """Whether `prepare` needs the model's structure, which takes simulations to find."""
         return False
 
+    def pilot_runs(self, pilot: Pilot) -> int:
+        """How many of the pilot's runs `prepare` asks for by index, at most."""
+        return 0
+
     def prepare(self, theta: Theta, pilot: Pilot) -> Any:
         """The context that all slots share, from θ and simulations alone."""
         return theta

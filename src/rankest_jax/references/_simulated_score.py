@@ -53,7 +53,8 @@ class Context(NamedTuple):
     jacobian: jax.Array
     """The slope of the mean of g in the unit cube: (features, parameters)."""
     basis: jax.Array
-    """Of the Jacobian's span."""
+    triangle: jax.Array
+    """These two are the Jacobian's Q and R."""
     extras: jax.Array
     """Their g. It is zero for one that failed."""
     usable: jax.Array
@@ -108,9 +109,13 @@ class SimulatedScore(Reference):
     def uses_structure(self) -> bool:
         return True
 
+    def pilot_runs(self, pilot: Pilot) -> int:
+        features = jax.eval_shape(lambda: self._features(pilot, pilot.model.stand_in))
+        return self._extras(pilot, jax.eval_shape(lambda f, x: f(x), features, pilot.sample).size)
+
     def prepare(self, theta: Theta, pilot: Pilot) -> Context:
         vector = pilot.model.box.layout.flatten(theta)
-        features = self.features or tuned_features(pilot.branch(), vector)
+        features = self._features(pilot, vector)
         (count,) = jax.eval_shape(features, pilot.sample).shape
         if not 1 <= count <= MAX_FEATURES:
             raise ValueError(
@@ -140,8 +145,8 @@ class SimulatedScore(Reference):
         counts = (pilot.whole_batches(min(n, runs)) for n in (tangent_runs, 10 * count))
         jacobian = times(whitener, slopes(pilot, vector, features, span, *counts).T)
         extras = jnp.where(usable[:, None], times(values - mean, whitener.T), 0)
-        basis = ridge_qr(jacobian)[0]
-        return Context(features, mean, spread, whitener, jacobian, basis, extras, usable)
+        basis, triangle = ridge_qr(jacobian)
+        return Context(features, mean, spread, whitener, jacobian, basis, triangle, extras, usable)
 
     def summarise(self, context: Any, sample: jax.Array, extra: Any, key: jax.Array) -> jax.Array:
         return context.features(sample)
@@ -151,6 +156,9 @@ class SimulatedScore(Reference):
 
     def unlikeness(self, context: Any, summaries: Any) -> jax.Array:
         return (context.whiten(summaries) ** 2).sum(1)
+
+    def _features(self, pilot: Pilot, vector: jax.Array) -> Any:
+        return self.features or tuned_features(pilot.branch(), vector)
 
     def _extras(self, pilot: Pilot, features: int) -> int:
         if self.n_extra is not None:

@@ -7,8 +7,13 @@ with third moments κ. A skewed score makes a region lopsided, and larger than i
 import jax
 import jax.numpy as jnp
 
+from rankest_jax._arrays import MAX_HELD_VALUES, check_size
 from rankest_jax._autodiff import clip
-from rankest_jax._linalg import times
+from rankest_jax._blocking import map_batches
+from rankest_jax._linalg import row_products, times
+
+# The most products of two entries that are held at one time.
+_PRODUCTS = 2**23
 
 
 def unskewed_square(scores: jax.Array, simulated: jax.Array, usable: jax.Array) -> jax.Array:
@@ -16,19 +21,26 @@ def unskewed_square(scores: jax.Array, simulated: jax.Array, usable: jax.Array) 
 
     The correction is a factor between 1/e and e, so the result still rises along every ray.
     """
-    square = (scores**2).sum(1)
-    cubic = (times(_pairs(scores), _third_moments(simulated, usable)) * scores).sum(1)
+    size = scores.shape[1]
+    check_size((size,) * 3, MAX_HELD_VALUES, "The score's third moments", "Use references.mmd().")
+    moments, square = _third_moments(simulated, usable), (scores**2).sum(1)
+
+    def cubic_form(rows: jax.Array) -> jax.Array:
+        return (times(row_products(rows, rows), moments) * rows).sum(1)
+
+    cubic = map_batches(cubic_form, scores, _PRODUCTS // size**2)
     return square * jnp.exp(-jnp.tanh(cubic / (3 * square + 1e-9)))
-
-
-def _pairs(rows: jax.Array) -> jax.Array:
-    return (rows[:, :, None] * rows[:, None]).reshape(len(rows), -1)
 
 
 def _third_moments(rows: jax.Array, usable: jax.Array) -> jax.Array:
     """(size², size), shrunk by the share that is noise, as James and Stein would."""
     rows, count, size = rows * usable[:, None], jnp.maximum(usable.sum(), 1), rows.shape[1]
-    moments, squares = times(_pairs(rows).T, rows) / count, (rows**2).sum(1)
+
+    def sums_with(columns: jax.Array) -> jax.Array:
+        return times(row_products(columns.T, rows).T, rows).reshape(len(columns), size, size)
+
+    moments = map_batches(sums_with, rows.T, _PRODUCTS // rows.size).reshape(-1, size) / count
+    squares = (rows**2).sum(1)
     variance, signal = squares.sum() / (count * size), (moments**2).sum()
     # The squared norm of each row's third Hermite tensor, whose mean is `moments`.
     norms = squares * (squares**2 - 6 * variance * squares + 3 * (size + 2) * variance**2)

@@ -1,0 +1,69 @@
+"""The sums behind the default reference, against float64 NumPy at large, odd sizes."""
+
+import jax
+import numpy as np
+import pytest
+
+from rankest_jax.references import _skewness
+from rankest_jax.references._dependence import serial_products
+from rankest_jax.references._marginals import _step_means
+
+pytestmark = [pytest.mark.optimised, pytest.mark.core]
+RNG = np.random.default_rng
+
+
+def serial_oracle(x):
+    def past(values, first, span=1):
+        return np.convolve(values, np.repeat([0, 1 / span], [first, span]))[: len(x)]
+
+    reach = min(max(len(x) // 4, 1), 32)
+    spans = [span for span in (1, 2, 4, 8, 16, 32) if span <= reach]
+    size, surplus, bounded = np.log(1 + 2 * x**2) - 0.8, x**2 - 1, x / np.sqrt(1 + x**2)
+    terms = [x * past(x, lag) for lag in range(1, min(reach, 8) + 1)]
+    terms += [x * past(x, span, span) for span in spans[3:]]
+    terms += [size * past(size, span, span) for span in spans]
+    terms += [surplus * 2 / (2 + past(surplus, 1, span)) for span in spans]
+    terms += [bounded * past(bounded, 1), bounded * past(size, 1), size * past(bounded, 1)]
+    return np.mean(terms, 1)
+
+
+@pytest.mark.parametrize("length", [3, 4099])
+def test_serial_products(length):
+    runs = RNG(0).normal(size=(9, 2, length))
+    expected = [[serial_oracle(series) for series in run] for run in runs]
+    np.testing.assert_allclose(jax.jit(jax.vmap(serial_products))(runs), expected, atol=2e-5)
+
+
+def test_the_derivative_of_the_steps():
+    def oracle(knots, widths, values):
+        ramp = np.clip((values[..., None, :] - knots) / widths, -1, 1)
+        return (1.5 * ramp - 0.5 * ramp**3).mean(-1)
+
+    rng = RNG(1)
+    inputs = (
+        rng.normal(size=(2, 7, 1)),
+        rng.uniform(0.3, 1, (2, 7, 1)),
+        rng.normal(size=(9, 2, 4099)),
+    )
+    moves = [rng.normal(size=(3, *part.shape)) for part in inputs]
+    steps = jax.vmap(_step_means, (None, None, 0))
+    slopes = jax.jit(jax.vmap(lambda at, move: jax.jvp(steps, at, move)[1], (None, 0)))
+    found = slopes(inputs, tuple(moves))
+    for row, *move in zip(found, *moves, strict=True):
+        moved = oracle(*(part + 1e-7 * step for part, step in zip(inputs, move, strict=True)))
+        np.testing.assert_allclose(row, (moved - oracle(*inputs)) / 1e-7, atol=2e-5)
+
+
+def test_skewness_is_taken_out_in_bounded_memory(monkeypatch):
+    def correct(scores, extras):
+        return _skewness.unskewed_square(scores, extras, np.ones(len(extras), bool))
+
+    many = jax.ShapeDtypeStruct((400_001, 50), "float32")
+    assert jax.jit(correct).lower(many, many).compile().memory_analysis().temp_size_in_bytes < 5e8
+
+    monkeypatch.setattr(_skewness, "_PRODUCTS", 2**16)
+    scores = RNG(2).exponential(size=(32_769, 5)) - 1
+    square, moments = (scores**2).sum(1), np.einsum("ni,nj,nk->ijk", *[scores] * 3) / len(scores)
+    cubic = np.einsum("ijk,ni,nj,nk->n", moments, *[scores] * 3)
+    expected = square * np.exp(-np.tanh(cubic / square / 3))
+    np.testing.assert_allclose(jax.jit(correct)(scores, scores), expected, rtol=5e-3)
