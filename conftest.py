@@ -11,10 +11,6 @@ settings.load_profile("seeded")
 
 os.environ["MPLBACKEND"] = "Agg"
 jax.config.update("jax_num_cpu_devices", 4)
-# This makes XLA read its flags anew each time that it compiles.
-FLAGS = os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_flags_reset=true"
-# Unoptimised, XLA's older code generator is twice as quick. Later versions no longer have it.
-OLD_GENERATOR = jax.__version_info__ < (0, 11)
 
 
 @pytest.fixture
@@ -38,9 +34,6 @@ def quick_compile(request, monkeypatch):
     is_quick = request.node.get_closest_marker("optimised") is None
     jax.config.update("jax_disable_most_optimizations", is_quick)
     monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(is_quick))
-    if OLD_GENERATOR:
-        choice = f" --xla_cpu_use_fusion_emitters={str(not is_quick).lower()}"
-        monkeypatch.setenv("XLA_FLAGS", FLAGS + choice)
 
 
 @pytest.fixture(autouse=True, scope="module")

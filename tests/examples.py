@@ -38,3 +38,16 @@ def failing_on_large_means(key, theta):
 def over_keys(function, repeats, seed=0):
     keys = jax.random.split(jax.random.key(seed), repeats)
     return jax.jit(lambda keys: jax.lax.map(function, keys, batch_size=min(repeats, 100)))(keys)
+
+
+_COMPILED = []
+jax.monitoring.register_event_duration_secs_listener(
+    lambda event, seconds, **_: event.endswith("backend_compile_duration") and _COMPILED.append(1)
+)
+
+
+def compiles(call):
+    """Whether XLA compiles anything during `call()`, in any thread."""
+    before = len(_COMPILED)
+    jax.block_until_ready(call())
+    return len(_COMPILED) > before

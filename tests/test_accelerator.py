@@ -17,7 +17,7 @@ import rankest_jax as rk
 )
 def test_a_fit_keeps_full_precision_and_stays_on_the_device(accelerator_blocking, model, reference):
     fit = jax.jit(lambda data: rk.fit(KEY, model, data, reference=reference))
-    program = fit.lower(model.output_type()).as_text()
+    program = fit.lower(model.output.sample).as_text()
     products = [line for line in program.splitlines() if "dot_general" in line]
     assert products and all("precision = [HIGHEST, HIGHEST]" in line for line in products)
     assert "callback" not in program

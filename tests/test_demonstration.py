@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+NUMBER = r"-?\d+\.?\d*"
 PAGES = [
     page
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
@@ -29,10 +30,16 @@ def test_it_agrees_with_maximum_likelihood(tmp_path):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_in_the_docs_run(page, monkeypatch, tmp_path):
+def test_the_examples_in_the_docs_run(page, monkeypatch, tmp_path, capsys):
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
     monkeypatch.chdir(tmp_path)
     exec(code, {})
+    printed = capsys.readouterr().out
+    assert printed and "nan" not in printed
+    for shown in re.findall(r"```text\n(.*?)```", page.read_text(), re.DOTALL):
+        assert re.sub(NUMBER + r"|\s", "", shown) == re.sub(NUMBER + r"|\s", "", printed)
+        numbers = [list(map(float, re.findall(NUMBER, text))) for text in (shown, printed)]
+        assert numbers[0] == pytest.approx(numbers[1], abs=0.05)
 
 
 def test_the_api_reference_is_up_to_date():

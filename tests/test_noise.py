@@ -29,7 +29,6 @@ def noise_in_a_loop(key, theta):
     return jax.lax.scan(step, 0.0, jax.random.split(key, 5))[1]
 
 
-@pytest.mark.core
 @pytest.mark.parametrize(
     ("simulate", "args", "kept"),
     [

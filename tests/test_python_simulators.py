@@ -165,7 +165,7 @@ def test_ctrl_c_stops_a_long_call():
         (lambda rng, t: np.random.normal(size=50), {}, "no other randomness"),
         (lambda rng, t: rng.random(50) + np.random.random(), {}, "no other randomness"),
         (lambda rng, t: np.zeros(50), {}, "depend on its rng"),
-        (lambda rng, t: {"x": rng.random(50)}, {}, "array of real numbers"),
+        (lambda rng, t: {"x": rng.random(50)}, {}, "must hold numbers"),
         (shifted_noise, {"executor": 2}, "ProcessPoolExecutor"),
         (shifted_noise, {"constraint": lambda t: t["a"] > 0 and t["a"] < 1}, "&"),
     ],
@@ -184,14 +184,12 @@ def values(model):
     return rk.reference_values(KEY, model, NOISE, {"a": 0.0}, reference=MMD)
 
 
-@pytest.mark.core
 def test_args_reach_the_simulator_untouched_and_traced_calls_agree():
     model = model_of(lambda rng, t, args: args["call"](rng, t), args={"call": shifted_noise})
     np.testing.assert_array_equal(values(model), values(model_of(shifted_noise)))
     np.testing.assert_allclose(jax.jit(lambda: values(model))(), values(model), atol=1e-6)
 
 
-@pytest.mark.core
 def test_64_bits_keep_unit_noise_on_a_large_offset(float64):
     model = model_of(shifted_noise, (1e9 - 5, 1e9 + 5))
     far = rk.sample(KEY, model, {"a": 1e9 + 0.25}, m=10_000).extras
@@ -217,3 +215,4 @@ def test_a_dask_cluster_gives_the_same_result():
     ):
         remote = model_of(shifted_noise, executor=client.get_executor())
         np.testing.assert_array_equal(values(remote), values(model_of(shifted_noise)))
+        assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) > 0

@@ -1,10 +1,15 @@
 """Estimates and exact confidence regions, by ranking the data among simulated data sets."""
 
-from rankest_jax import kernels, models, optimizers, plot, ranks, references
-from rankest_jax.inference._coverage import Coverage, coverage
-from rankest_jax.inference._estimate import estimate, objective
-from rankest_jax.inference._fit import fit
-from rankest_jax.inference._rank import (
+lazy import rankest_jax.kernels as kernels
+lazy import rankest_jax.models as models
+lazy import rankest_jax.optimizers as optimizers
+lazy import rankest_jax.plot as plot
+lazy import rankest_jax.ranks as ranks
+lazy import rankest_jax.references as references
+lazy from rankest_jax.inference._coverage import Coverage, coverage
+lazy from rankest_jax.inference._estimate import estimate, objective
+lazy from rankest_jax.inference._fit import fit
+lazy from rankest_jax.inference._rank import (
     Samples,
     pvalue,
     rank,
@@ -12,19 +17,22 @@ from rankest_jax.inference._rank import (
     sample,
     smoothed_rank,
 )
-from rankest_jax.inference._region import Region, region
-from rankest_jax.inference._results import Estimate, Fit, Status
-from rankest_jax.kernels import mmd2
-from rankest_jax.model import Model
+lazy from rankest_jax.inference._region import Region, region
+lazy from rankest_jax.inference._results import Estimate, Fit, Status, Trace
+lazy from rankest_jax.kernels import mmd2
+lazy from rankest_jax.model import Model
+lazy from rankest_jax.parameters import Layout
 
 __all__ = [
     "Coverage",
     "Estimate",
     "Fit",
+    "Layout",
     "Model",
     "Region",
     "Samples",
     "Status",
+    "Trace",
     "coverage",
     "estimate",
     "fit",

@@ -3,7 +3,7 @@
 import time
 
 import jax
-from scipy import stats
+lazy from scipy import stats
 
 import rankest_jax as rk
 from rankest_jax.inference._tables import table

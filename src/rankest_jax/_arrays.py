@@ -1,4 +1,4 @@
-"""Turning what users pass into arrays, keys and counts, or refusing it."""
+"""Turning what users pass into arrays and counts, or refusing it."""
 
 import math
 import numbers
@@ -7,114 +7,104 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.stats import qmc
+lazy from scipy.stats import qmc
+
+from rankest_jax._frames import as_numbers
+from rankest_jax._types import Array, ArrayLike, Tree
 
 MAX_HELD_VALUES = 10**8
 """The most numbers in the data, and in the summaries of all its simulations."""
 
 # Rounding to the working precision may move a column by this share of its spread.
 _TOLERATED_ROUNDING = 0.01
+_WIDER_NUMBERS = (
+    "Shift or rescale it, or switch on 64 bits with jax.config.update('jax_enable_x64', True)."
+)
 
 
-def is_traced(tree: Any) -> bool:
+def is_traced(tree: Tree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def is_staged(inputs: Any) -> bool:
+def is_staged(inputs: Tree) -> bool:
     """Whether work on `inputs` would be traced. Under `jit` it is, even if they are concrete."""
     return is_traced((inputs, jnp.add(0, 0)))
 
 
-def as_floats(values: Any, name: str) -> Any:
-    """`values` as one array of floats: at least 32 bits, and at most JAX's current precision."""
+def as_array(values: ArrayLike, name: str) -> Array:
+    """`values` as one array of numbers: in JAX if they are there already, or else in NumPy."""
     if isinstance(values, list | tuple) and is_traced(values):
-        values = jnp.asarray(values)
-    if isinstance(values, jax.Array):
-        return values if values.dtype == _float_type(values.dtype) else values.astype(float)
-    if np.ma.is_masked(values):
-        values = np.ma.filled(values.astype(float), np.nan)
-    try:
-        exact = np.asarray(values)
-        if exact.dtype.kind == "O":
-            exact = exact.astype(float)
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"{name} must be a rectangular array of real numbers: {error}") from error
-    if exact.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold real numbers, not {exact.dtype}. Convert it first.")
-    with np.errstate(over="ignore"):
-        rounded = exact.astype(_float_type(exact.dtype))
-    if rounded.dtype != exact.dtype and exact.ndim and exact.size:
-        _check_rounding(exact, rounded, name)
-    return rounded
+        return jnp.asarray(values)
+    return values if isinstance(values, jax.Array) else as_numbers(values, name)
 
 
-def _float_type(dtype: Any) -> Any:
-    return jax.dtypes.canonicalize_dtype(float) if dtype != np.float32 else dtype
+def as_floats(values: ArrayLike, name: str) -> Tree:
+    """`values` as one array of floats: at least 32 bits, and at most JAX's current precision."""
+    array = as_array(values, name)
+    if np.iscomplexobj(array):
+        raise TypeError(f"{name} must be real, not complex. Take its parts, or its absolute value.")
+    if array.dtype == (dtype := float_type(array.dtype)):
+        return array
+    if isinstance(array, np.ndarray):
+        _check_rounding(array, dtype, name)
+    return array.astype(dtype)
 
 
-def _check_rounding(exact: np.ndarray, rounded: np.ndarray, name: str) -> None:
-    if not np.isfinite(exact).all():
+def as_real_parts(values: Array, name: str) -> Array:
+    """Floats, with the real and the imaginary part of each value along a new last axis."""
+    xp = jnp if isinstance(values, jax.Array) else np
+    values = xp.atleast_1d(values)
+    return xp.stack([as_floats(values.real, name), as_floats(values.imag, name)], axis=-1)
+
+
+def as_sample(values: ArrayLike, name: str) -> Tree:
+    """Like `as_floats`, but a complex value counts as its two parts."""
+    array = as_array(values, name)
+    return as_real_parts(array, name) if np.iscomplexobj(array) else as_floats(array, name)
+
+
+def float_type(dtype: np.dtype) -> np.dtype:
+    return dtype if dtype == np.float32 else jax.dtypes.canonicalize_dtype(float)
+
+
+def check_precision(array: np.ndarray, name: str) -> None:
+    """Refuse an array that JAX, in giving it its own type, would wrap or round beyond use."""
+    dtype = jax.dtypes.canonicalize_dtype(array.dtype)
+    if dtype == array.dtype:
         return
-    exact = exact.astype(float)
-    error, spread = np.abs(rounded - exact).mean(axis=0), exact.std(axis=0)
-    varies = np.ptp(exact, axis=0) > 1e-15 * np.abs(exact).max(axis=0)
-    if np.any(np.isinf(error) | (varies & (error > _TOLERATED_ROUNDING * spread))):
-        raise ValueError(
-            f"Casting {name} to {rounded.dtype} would erase its spread. Shift or rescale it, or "
-            "switch on 64 bits with jax.config.update('jax_enable_x64', True)."
-        )
+    if dtype.kind not in "iu":
+        as_sample(array, name)
+    elif (array.astype(dtype) != array).any():
+        raise ValueError(f"{name} has integers beyond the range of {dtype}. {_WIDER_NUMBERS}")
 
 
-def gathered(array: Any) -> Any:
+def _check_rounding(exact: np.ndarray, dtype: np.dtype, name: str) -> None:
+    with np.errstate(over="ignore"):
+        rounded = exact.astype(dtype)
+    is_lost = bool((np.isinf(rounded) & np.isfinite(exact)).any())
+    if exact.size > 1 and not is_lost:
+        # Axis 0 counts rows, but in wide data the longest axis does. Two values are often close by
+        # chance, so a shorter axis needs three.
+        longest = int(np.argmax(exact.shape))
+        axes = {longest, 0 if len(exact) > 2 else longest}
+        is_lost = any(_erases_spread(exact.astype(float), rounded, axis) for axis in axes)
+    if is_lost:
+        raise ValueError(f"Casting {name} to {dtype} would erase its spread. {_WIDER_NUMBERS}")
+
+
+def _erases_spread(exact: np.ndarray, rounded: np.ndarray, axis: int) -> bool:
+    if not (finite := np.isfinite(exact)).all():
+        exact, rounded = np.ma.array(exact, mask=~finite), np.ma.array(rounded, mask=~finite)
+    error, spread = abs(rounded - exact).mean(axis), exact.std(axis)
+    # A column may be constant but for the rounding of float64.
+    varies = exact.max(axis) - exact.min(axis) > 1e-14 * abs(exact).max(axis)
+    return bool(np.ma.filled(varies & (error > _TOLERATED_ROUNDING * spread), False).any())
+
+
+def gathered(array: Array) -> Tree:
     """`array`, brought together if it is spread over devices. Every simulation needs it whole."""
     is_spread = isinstance(array, jax.Array) and not is_traced(array) and len(array.devices()) > 1
     return jax.device_get(array) if is_spread else array
-
-
-def as_arguments(args: Any) -> Any:
-    """A pytree that JAX can carry. A Series becomes an array, and a DataFrame a dict of them."""
-
-    def convert(path: Any, leaf: Any) -> Any:
-        if hasattr(leaf, "columns"):
-            return {name: convert((*path, f"[{name!r}]"), leaf[name]) for name in leaf.columns}
-        array = leaf.to_numpy() if hasattr(leaf, "to_numpy") else leaf
-        try:
-            jax.typeof(array)
-        except TypeError as error:
-            raise TypeError(
-                f"args{jax.tree_util.keystr(path)} must be numbers. Encode it, leave it out, or "
-                "keep it in the simulator's closure."
-            ) from error
-        return gathered(array)
-
-    return jax.tree.map_with_path(convert, args)
-
-
-def is_key(value: Any) -> bool:
-    return hasattr(value, "dtype") and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
-
-
-def as_key(key: Any) -> jax.Array:
-    """One typed random key, from either of JAX's two kinds."""
-    if isinstance(key, jax.Array | np.ndarray) and key.dtype == np.uint32 and key.ndim == 1:
-        return jax.random.wrap_key_data(jnp.asarray(key))
-    if not (isinstance(key, jax.Array) and is_key(key)):
-        raise TypeError(f"key must be a JAX random key, such as jax.random.key(0); got {key!r}.")
-    if key.ndim:
-        raise ValueError(f"key must be one key, not {key.shape} keys. Use jax.vmap for several.")
-    return key
-
-
-def related_keys(keys: jax.Array, index: Any, attempt: Any = 0) -> jax.Array:
-    """Independent keys for each `index` and each `attempt` below 16, with broadcasting.
-
-    The generator is a cipher, so keys that differ in any bit are independent. `fold_in` would add a
-    run of the cipher to compile wherever this is called.
-    """
-    words = jax.random.key_data(keys) ^ jnp.uint32(attempt)[..., None]
-    first = jnp.arange(words.shape[-1]) == 0
-    words ^= jnp.uint32(index)[..., None] * jnp.uint32(first) << 4
-    return jax.random.wrap_key_data(words, impl=jax.random.key_impl(keys))
 
 
 def as_count(value: Any, name: str, least: int = 1) -> int:
@@ -138,7 +128,7 @@ def as_columns(sample: jax.Array) -> jax.Array:
     return sample.reshape(len(sample), -1)
 
 
-def all_finite(tree: Any) -> jax.Array:
+def all_finite(tree: Tree) -> jax.Array:
     return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
 
 

@@ -6,6 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from rankest_jax._types import Tree
+
 
 @jax.custom_jvp
 def derivative_of(value: jax.Array) -> jax.Array:
@@ -17,20 +19,11 @@ def derivative_of(value: jax.Array) -> jax.Array:
 
 
 @derivative_of.defjvp
-def _derivative_of_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+def _derivative_of_jvp(primals: Tree, tangents: Tree) -> tuple[jax.Array, jax.Array]:
     return derivative_of(primals[0]), tangents[0]
 
 
-def clip(values: jax.Array, low: Any = -jnp.inf, high: Any = jnp.inf) -> jax.Array:
-    """`jnp.clip`, with a derivative that does not depend on rounding.
-
-    In jax 0.10 that of `maximum` tests its input and output for equality. The compiler may compute
-    the input twice and round it differently, and the derivative is then silently dropped.
-    """
-    return jnp.where(values < low, low, jnp.where(values > high, high, values))
-
-
-def frozen(tree: Any) -> Any:
+def frozen(tree: Tree) -> Tree:
     """`tree` with no derivative. Leaves that cannot carry one keep their type."""
     return jax.tree.map(
         lambda leaf: jax.lax.stop_gradient(leaf) if isinstance(leaf, jax.Array) else leaf, tree
@@ -44,20 +37,22 @@ def without_closure(function: Callable[..., Any], *examples: Any) -> tuple[Calla
     later cannot reach them.
     """
     program, output = jax.make_jaxpr(function, return_shape=True)(*examples)
-    jaxpr, structure = program.jaxpr, jax.tree.structure(output)
+    jaxpr, structure = program.with_consts([]), jax.tree.structure(output)
 
-    def call(closed_over: Any, *arguments: Any) -> Any:
-        return jax.tree.unflatten(structure, jax.core.eval_jaxpr(jaxpr, closed_over, *arguments))
+    def call(closed_over: Tree, *arguments: Tree) -> Tree:
+        return jax.tree.unflatten(
+            structure, jax.core.eval_jaxpr(jaxpr, [], *closed_over, *arguments)
+        )
 
     return call, list(program.consts)
 
 
-def refusing_derivative(reason: str) -> Callable[[Any], Any]:
+def refusing_derivative(reason: str) -> Callable[[Tree], Tree]:
     """The identity, with an error in place of a derivative that would be silently wrong."""
     identity = jax.custom_jvp(lambda tree: tree)
 
     @identity.defjvp
-    def refuse(primals: Any, tangents: Any) -> Any:
+    def refuse(primals: Tree, tangents: Tree) -> Tree:
         raise TypeError(reason)
 
     return identity

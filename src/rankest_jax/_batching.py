@@ -12,17 +12,18 @@ import jax
 from jax.custom_batching import custom_vmap, sequential_vmap
 
 from rankest_jax._autodiff import without_closure
+from rankest_jax._types import ArrayLike, Tree
 
-Guard = Callable[[Any], Any]
+type Guard = Callable[[Tree], Tree]
 
 
-def in_turns(work: Callable[..., Any], guard: Guard, wanted: bool, *data: Any) -> Any:
+def in_turns(work: Callable[..., Any], guard: Guard, wanted: bool, *data: ArrayLike) -> Tree:
     """`work(*data)`. A batch that differs in `data` alone shares simulations, so it stays whole."""
     run, inputs = without_closure(work, *data)
     call = custom_vmap(run)
 
     @call.def_vmap
-    def rule(size: int, mapped: Any, *arguments: Any) -> Any:
+    def rule(size: int, mapped: Tree, *arguments: Tree) -> Tree:
         axes = jax.tree.map(lambda is_mapped: 0 if is_mapped else None, tuple(mapped))
         member = sequential_vmap(call) if any(mapped[0]) else run
         found = jax.vmap(member, axes)(*arguments)

@@ -1,10 +1,13 @@
 """How much work goes into one step of a loop, and the loop that hands it out."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+lazy import chex
+
+from rankest_jax._types import Array, Tree
 
 
 class Blocking(NamedTuple):
@@ -75,22 +78,23 @@ def cut(rows: jax.Array, pieces: int, size: int) -> jax.Array:
     return jnp.concatenate([rows, filler]).reshape(pieces, size, *rows.shape[1:])
 
 
-def rows_of(tree: Any, indices: Any) -> Any:
+def rows_of(tree: Tree, indices: Array) -> Tree:
     return jax.tree.map(lambda part: part[indices], tree)
 
 
-def map_batches(function: Callable[[Any], Any], inputs: Any, limit: int) -> Any:
+def map_batches(function: Callable[[Tree], Tree], inputs: Tree, limit: int) -> Tree:
     """Apply a batched `function` along axis 0 of a pytree, at most `limit` entries at a time.
 
     The last batch overlaps the one before it, where `lax.map(batch_size=...)` would compile the
     function a second time for the remainder.
     """
     count = len(jax.tree.leaves(inputs)[0])
+    chex.assert_tree_shape_prefix(inputs, (count,))
     pieces, size = even_split(count, limit)
     if pieces == 1:
         return function(inputs)
 
-    def on_batch(start: jax.Array) -> Any:
+    def on_batch(start: jax.Array) -> Tree:
         return function(
             jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, size), inputs)
         )
@@ -103,7 +107,7 @@ def map_batches(function: Callable[[Any], Any], inputs: Any, limit: int) -> Any:
     return jax.tree.map(join, jax.lax.map(on_batch, starts))
 
 
-def map_each(function: Callable[[Any], Any], inputs: Any, limit: int) -> Any:
+def map_each(function: Callable[[Tree], Tree], inputs: Tree, limit: int) -> Tree:
     """Like `jax.vmap(function)(inputs)`, at most `limit` entries at a time."""
     if limit <= 1:
         return jax.lax.map(function, inputs)

@@ -16,11 +16,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from rankest_jax._types import Array, Numeric, Tree
+
 _REMEMBERED_BYTES, _BYTES_PER_ENTRY = 2**28, 300
 
 _numbers = itertools.count(1)
-_open: dict[int, "Ledger"] = {}
-_current: contextvars.ContextVar["Ledger | None"] = contextvars.ContextVar("ledger", default=None)
+_open: dict[int, Ledger] = {}
+_current: contextvars.ContextVar[Ledger | None] = contextvars.ContextVar("ledger", default=None)
 
 
 @dataclasses.dataclass
@@ -72,18 +74,18 @@ def raise_errors() -> None:
         raise ledger.error from ledger.error.__cause__
 
 
-def find(number: Any) -> Ledger:
+def find(number: Array) -> Ledger:
     """The ledger with this number. Once a call is abandoned, its work gets one that is spent."""
     return _open.get(int(np.ravel(number)[0])) or Ledger(is_spent=True)
 
 
-def grant(number: jax.Array, wanted: jax.Array, *inputs: Any) -> jax.Array:
+def grant(number: jax.Array, wanted: jax.Array, *inputs: Tree) -> jax.Array:
     """In compiled code: whether the runs that are `wanted` may be made.
 
     Their `inputs` make this follow the runs wherever those are batched, repeated or dropped.
     """
 
-    def ask(number: Any, wanted: Any, *_: Any) -> np.ndarray:
+    def ask(number: Array, wanted: Numeric, *_: Any) -> np.ndarray:
         wanted = np.asarray(wanted)
         return np.full(wanted.shape[:-1], find(np.asarray(number)).grant(int(wanted.sum())))
 

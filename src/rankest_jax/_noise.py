@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import jax
 from jax.extend.core import Literal
 
-from rankest_jax._arrays import is_key
+from rankest_jax._keys import is_key
+from rankest_jax._types import Key, Tree
 
-Noise = list[jax.Array]
+type Noise = list[jax.Array]
 
 
 class Parted(NamedTuple):
@@ -21,13 +22,13 @@ class Parted(NamedTuple):
     """From a key and its noise to the run."""
 
 
-def parted(simulate: Callable[..., jax.Array], key: jax.Array, *inputs: Any) -> Parted:
+def parted(simulate: Callable[..., jax.Array], key: Key, *inputs: Tree) -> Parted:
     """The parts of `simulate(key, *inputs)`, for any key of this type.
 
     Only whole steps are parted. A draw within a loop or a `jit` that also takes θ stays there.
     """
-    program = jax.make_jaxpr(simulate)(key, *inputs)
-    whole, (key_variable, *others) = program.jaxpr, program.jaxpr.invars
+    whole = jax.make_jaxpr(simulate)(key, *inputs)
+    key_variable, *others = whole.invars
     settled, early, late, drawn = {key_variable}, [], [], []
     for step in whole.eqns:
         operands = [operand for operand in step.invars if not isinstance(operand, Literal)]
@@ -39,12 +40,12 @@ def parted(simulate: Callable[..., jax.Array], key: jax.Array, *inputs: Any) -> 
             drawn += step.outvars
         else:
             late.append(step)
-    first = whole.replace(constvars=[], invars=[key_variable], eqns=early, outvars=drawn)
+    first = whole.with_consts([]).replace(invars=[key_variable], eqns=early, outvars=drawn)
     second = whole.replace(invars=[key_variable, *drawn, *others], eqns=late)
 
-    def finish(key: jax.Array, noise: Noise) -> jax.Array:
+    def finish(key: Key, noise: Noise) -> jax.Array:
         leaves = jax.tree.leaves(inputs)
-        return jax.core.eval_jaxpr(second, program.consts, key, *noise, *leaves)[0]
+        return jax.core.eval_jaxpr(second, whole.consts, key, *noise, *leaves)[0]
 
     return Parted(lambda key: jax.core.eval_jaxpr(first, [], key), finish)
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh, PartitionSpec
 
 from rankest_jax._blocking import ceil_div, cut
+from rankest_jax._types import Tree
 
 _AXIS = "share"
 
@@ -32,7 +33,7 @@ def device_count(mesh: Mesh | None) -> int:
     return 1 if mesh is None else mesh.size
 
 
-def shared(function: Callable[[Any], Any], inputs: jax.Array, mesh: Mesh | None) -> Any:
+def shared(function: Callable[[Tree], Tree], inputs: jax.Array, mesh: Mesh | None) -> Tree:
     """A batched `function` of `inputs`, whose axis 0 is split among the devices."""
     if mesh is None:
         return function(inputs)
@@ -41,12 +42,12 @@ def shared(function: Callable[[Any], Any], inputs: jax.Array, mesh: Mesh | None)
     return jax.tree.map(lambda part: jax.lax.collapse(part, 0, 2)[: len(inputs)], gathered)
 
 
-def on_each_device(function: Callable[[Any], Any], shares: Any, mesh: Mesh | None) -> Any:
+def on_each_device(function: Callable[[Tree], Tree], shares: Tree, mesh: Mesh | None) -> Tree:
     """`function` of each device's entry of `shares`, stacked. Every device gets all the results."""
     if mesh is None:
         return jax.tree.map(lambda part: part[None], function(shares[0]))
 
-    def on_own(shares: jax.Array) -> Any:
+    def on_own(shares: jax.Array) -> Tree:
         return jax.lax.all_gather(function(shares[jax.lax.axis_index(_AXIS)]), _AXIS)
 
     whole = PartitionSpec()

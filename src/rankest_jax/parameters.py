@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from rankest_jax._arrays import is_traced
+from rankest_jax._types import Array, Numeric, Tree, stored_as
 
-Theta = Any
+type Theta = Tree
 """A dict by name, or for a model without bounds any pytree."""
 
 # A positive range that spans this factor or more is searched in logarithms.
@@ -23,22 +24,37 @@ _FAR = 1e12
 _NEAR = 3
 
 
+@stored_as("rankest_jax")
 @dataclasses.dataclass(frozen=True)
 class Layout:
     """The parameters' names and shapes, in the user's order, which `jit` would lose from a dict."""
 
     names: tuple[str, ...]
     shapes: tuple[tuple[int, ...], ...]
-    tree: Any = None
+    tree: Tree = None
     """The structure of θ, if that is not a dict of these names."""
 
     @classmethod
-    def like(cls, theta: Any) -> "Layout":
+    def like(cls, theta: Theta) -> Layout:
         """For any pytree, whose leaves are named by their paths."""
         leaves, tree = jax.tree.flatten_with_path(theta)
         names = (jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in leaves)
         shapes = tuple(np.shape(leaf) for _, leaf in leaves)
         return cls(tuple(name or "theta" for name in names), shapes, tree)
+
+    def __eq__(self, other: object) -> bool:
+        # JAX raises on comparing a tree's structure with None.
+        return (
+            isinstance(other, Layout)
+            and (self.tree is None) == (other.tree is None)
+            and vars(self) == vars(other)
+        )
+
+    @property
+    def example(self) -> Theta:
+        """A θ of zeros at JAX's current precision, to trace functions with."""
+        size = sum(map(math.prod, self.shapes))
+        return self.unflatten(np.zeros(size, jax.dtypes.canonicalize_dtype(float)))
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -49,7 +65,7 @@ class Layout:
             for index in np.ndindex(shape)
         )
 
-    def flatten(self, theta: Any, what: str = "theta") -> Any:
+    def flatten(self, theta: Theta, what: str = "theta") -> Tree:
         if self.tree is not None:
             theta = dict(zip(self.names, self.tree.flatten_up_to(theta), strict=True))
         if not isinstance(theta, Mapping):
@@ -58,6 +74,8 @@ class Layout:
             )
         check_names(theta, self.names, what)
         xp = jnp if is_traced(dict(theta)) else np
+        if any(np.iscomplexobj(xp.asarray(value)) for value in theta.values()):
+            raise TypeError(f"{what} must be real. Name each part of a complex number.")
         parts = [xp.asarray(theta[name], float) for name in self.names]
         for name, part, shape in zip(self.names, parts, self.shapes, strict=True):
             if part.shape != shape:
@@ -67,11 +85,11 @@ class Layout:
                 )
         return xp.concatenate([part.ravel() for part in parts])
 
-    def unflatten(self, vector: Any) -> Theta:
+    def unflatten(self, vector: Array) -> Theta:
         theta = self.by_name(vector)
         return theta if self.tree is None else self.tree.unflatten(theta.values())
 
-    def by_name(self, vector: Any) -> dict[str, Any]:
+    def by_name(self, vector: Array) -> dict[str, Any]:
         """Split the last axis among the names; other axes stay in front."""
         theta, start = {}, 0
         for name, shape in zip(self.names, self.shapes, strict=True):
@@ -96,19 +114,19 @@ def check_names(given: Mapping[str, Any], expected: tuple[str, ...], what: str) 
 class Box:
     """Flat bounds. Searches run in the unit cube, where the parameters' units play no part."""
 
-    low: Any
-    high: Any
-    layout: Layout = dataclasses.field(metadata={"static": True})
-    is_finite: bool = dataclasses.field(default=True, metadata={"static": True})
+    low: Numeric
+    high: Numeric
+    layout: Layout = jax.tree.static()
+    is_finite: bool = jax.tree.static(default=True)
     """Bounds that are traced count as finite."""
 
     @classmethod
-    def unbounded(cls, layout: Layout) -> "Box":
+    def unbounded(cls, layout: Layout) -> Box:
         high = np.full(sum(map(math.prod, layout.shapes)), np.inf)
         return cls(-high, high, layout, is_finite=False)
 
     @classmethod
-    def of(cls, bounds: Any) -> "Box":
+    def of(cls, bounds: Any) -> Box:
         if not (isinstance(bounds, Mapping) and bounds and all(isinstance(k, str) for k in bounds)):
             raise TypeError(f"bounds must be a dict like {{'mu': (-10, 10)}}; got {bounds!r}.")
         xp = jnp if is_traced(dict(bounds)) else np
@@ -143,7 +161,7 @@ class Box:
     def unbounded_labels(self) -> list[str]:
         return np.array(self.layout.labels)[np.isinf(self.high - self.low)].tolist()
 
-    def holds(self, vector: Any) -> Any:
+    def holds(self, vector: Array) -> Tree:
         """Whether each entry is within its bounds, at the precision that JAX will work in."""
         working = jax.dtypes.canonicalize_dtype(float)
         low, high, vector = (part.astype(working) for part in (self.low, self.high, vector))
@@ -172,7 +190,7 @@ class Box:
             )
         return rate * (high - low)
 
-    def near(self, centre: Any, points: jax.Array) -> jax.Array:
+    def near(self, centre: Numeric, points: jax.Array) -> jax.Array:
         """`points` of the unit cube, drawn in around `centre` along each infinite range."""
         if self.is_finite:
             return points
@@ -180,7 +198,7 @@ class Box:
         return self._by_kind(points, close, close, close)
 
     @property
-    def _logarithmic(self) -> Any:
+    def _logarithmic(self) -> Tree:
         wide = self.high >= _LOG_RATIO * (1 - 1e-6) * self.low
         return (self.low > 0) & wide & (self.high < np.inf)
 
@@ -188,7 +206,7 @@ class Box:
     def _anchor(self) -> jax.Array:
         return self._by_kind(0, self.low, self.high, 0)
 
-    def _by_kind(self, finite: Any, above: Any, below: Any, line: Any) -> jax.Array:
+    def _by_kind(self, finite: Numeric, above: Numeric, below: Numeric, line: Numeric) -> jax.Array:
         """For each entry, the value for its range: finite, open above or below, or all reals."""
         upward, downward = jnp.isinf(self.high), jnp.isinf(self.low)
         return jnp.where(
@@ -202,11 +220,11 @@ class Box:
             return low, high
         return self._by_kind(low, -far, -far, -far), self._by_kind(high, far, far, far)
 
-    def _log(self, vector: Any) -> jax.Array:
+    def _log(self, vector: Array) -> jax.Array:
         logarithmic = self._logarithmic
         return jnp.where(logarithmic, jnp.log(jnp.where(logarithmic, vector, 1)), vector)
 
-    def _warp(self, vector: Any) -> jax.Array:
+    def _warp(self, vector: Array) -> jax.Array:
         if self.is_finite:
             return self._log(vector)
         distance = jnp.log(jnp.abs(vector - self._anchor) + 1e-3 / _FAR)

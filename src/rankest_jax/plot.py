@@ -6,9 +6,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy import stats
+lazy from matplotlib import pyplot
+lazy from scipy import stats
 
-from rankest_jax._arrays import as_columns
+from rankest_jax._arrays import as_columns, as_sample
+from rankest_jax._types import ArrayLike, Key
 from rankest_jax.inference import _checks
 from rankest_jax.inference._coverage import Coverage
 from rankest_jax.inference._rank import rank, sample, smoothed_rank
@@ -25,12 +27,12 @@ _POINTS, _MOST_BINS, _BAND = 200, 20, 0.99
 
 
 def ranks(
-    key: jax.Array,
+    key: Key,
     model: Model,
-    data: Any,
+    data: ArrayLike,
     theta: Theta,
     name: str,
-    values: Any = None,
+    values: ArrayLike = None,
     *,
     ax: Any = None,
     **options: Any,
@@ -49,7 +51,7 @@ def ranks(
             raise ValueError(f"The bounds of {name!r} are infinite, so give its values.")
         values = box.from_unit(jax.numpy.linspace(0, 1, _POINTS)[:, None])[:, j]
     values, tau = np.asarray(values), options.pop("tau", None)
-    m = _checks.check_m(options.get("m"), np.size(data))
+    m = _checks.check_m(options.get("m"), model.output.sample.size)
 
     def at(moved: np.ndarray) -> list[Any]:
         if not model.allows(moved):
@@ -120,9 +122,9 @@ def corner(
 
 
 def simulations(
-    key: jax.Array,
+    key: Key,
     model: Model,
-    data: Any,
+    data: ArrayLike,
     theta: Theta,
     *,
     count: int = 30,
@@ -134,10 +136,11 @@ def simulations(
     Rows that are i.i.d. show as distribution functions, and others in their order.
     """
     model = _checks.check_model(model, theta)
-    observed = as_columns(_checks.like_simulations(model, _checks.check_data(data)))
+    observed = as_columns(_checks.check_data(model, data))
     if not 0 <= column < observed.shape[1]:
         raise ValueError(f"column must be from 0 to {observed.shape[1] - 1}; got {column}.")
-    runs = np.reshape(sample(key, model, theta, m=count + 1).alternatives, (-1, *observed.shape))
+    runs = as_sample(sample(key, model, theta, m=count + 1).alternatives, "The runs")
+    runs = np.reshape(runs, (-1, *observed.shape))
     ax, length, is_iid = _axes(ax), len(observed), model.rows == "iid"
 
     def draw(rows: Any, **style: Any) -> Any:
@@ -228,6 +231,4 @@ def _axes(ax: Any) -> Any:
 
 
 def _figure(*shape: int, **options: Any) -> Any:
-    from matplotlib import pyplot
-
     return pyplot.subplots(*shape, layout="constrained", **options)[1]

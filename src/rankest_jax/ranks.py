@@ -7,20 +7,21 @@ is not finite counts as +∞. `valid` is false at alternatives to leave out.
 import math
 import numbers
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from rankest_jax._arrays import as_floats, as_key
-from rankest_jax._autodiff import clip
+from rankest_jax._arrays import as_floats
+from rankest_jax._keys import as_key
+from rankest_jax._types import ArrayLike, Key
 
 __all__ = ["highest_accepted", "pvalue", "rank", "smoothed_rank", "tau_linear", "tau_quadratic"]
 
-Tau = Callable[[jax.Array, jax.Array], jax.Array]
+type Tau = Callable[[jax.Array, jax.Array], jax.Array]
 
 
-def rank(key: jax.Array, values: Any, *, valid: Any = None) -> jax.Array:
+def rank(key: Key, values: ArrayLike, *, valid: ArrayLike = None) -> jax.Array:
     """1 + the number of alternatives below `values[0]`, with ties in an order drawn from `key`.
 
     If the values are exchangeable it is uniform on 1..m. Where some are left out, the rank among
@@ -36,7 +37,7 @@ def rank(key: jax.Array, values: Any, *, valid: Any = None) -> jax.Array:
     return jnp.where(slots > 1, 1 + stretched, m)
 
 
-def pvalue(key: jax.Array, values: Any, *, valid: Any = None) -> jax.Array:
+def pvalue(key: Key, values: ArrayLike, *, valid: ArrayLike = None) -> jax.Array:
     """(m − rank + 1)/m, among the valid slots. It is 0 if no alternative is valid."""
     values, valid = _clean(values, valid)
     slots = valid.sum()
@@ -80,7 +81,7 @@ def tau_quadratic(z: jax.Array, y: jax.Array) -> jax.Array:
 
 
 def smoothed_rank(
-    values: Any, *, tau: Tau | None = None, signed: bool = False, valid: Any = None
+    values: ArrayLike, *, tau: Tau | None = None, signed: bool = False, valid: ArrayLike = None
 ) -> jax.Array:
     """The relative rank of z = `values[0]`, made continuous (Novák and Csáji).
 
@@ -151,7 +152,7 @@ def interpolate(values: jax.Array, place: Place, tau: Tau | None) -> jax.Array:
     top = k + (tau or tau_linear)(last + jnp.where(on_top, z - lower, 0), last)
 
     scaled = jnp.where(on_top, top, jnp.where(bounded & (k == 0), bottom, middle))
-    scaled = clip(scaled, high=jnp.finfo(scaled.dtype).max)
+    scaled = jnp.clip(scaled, max=jnp.finfo(scaled.dtype).max)
     return jnp.where(defined, scaled / (place.alternatives + 1), jnp.inf)
 
 
@@ -159,14 +160,14 @@ def _magnitude(value: jax.Array) -> jax.Array:
     return jnp.where(value == 0, 1, jnp.abs(value))
 
 
-def _count_below(key: jax.Array, values: jax.Array, valid: jax.Array) -> jax.Array:
+def _count_below(key: Key, values: jax.Array, valid: jax.Array) -> jax.Array:
     # Independent priorities order the slots as a uniform random permutation does.
     priority = jax.random.bits(as_key(key), values.shape, jnp.uint32)
     below = (values < values[0]) | ((values == values[0]) & (priority < priority[0]))
     return (below & valid).sum()
 
 
-def _clean(values: Any, valid: Any) -> tuple[jax.Array, jax.Array]:
+def _clean(values: ArrayLike, valid: ArrayLike) -> tuple[jax.Array, jax.Array]:
     values = as_floats(values, "values")
     valid = jnp.ones(values.shape, bool) if valid is None else jnp.asarray(valid, bool)
     if values.ndim != 1 or len(values) < 2 or valid.shape != values.shape:

@@ -4,21 +4,20 @@ This is read from simulations on a fixed key, never from the data, so it cannot 
 """
 
 import dataclasses
-import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import stats
+lazy from scipy import stats
 
-from rankest_jax._arrays import as_columns, as_floats, is_traced, related_keys, sobol_points
+from rankest_jax._arrays import as_columns, is_traced, sobol_points
 from rankest_jax._autodiff import frozen
 from rankest_jax._blocking import ceil_div
-
-if TYPE_CHECKING:
-    from rankest_jax.model import Model
+from rankest_jax._keys import fixed_key, numbered_keys
+from rankest_jax._types import Array, Numeric, Tree
+lazy from rankest_jax.model import Model
 
 # A trial simulates about `_VALUES` numbers at one of `_POINTS` values of θ, and again a step away.
 _POINTS = 8
@@ -58,11 +57,12 @@ def stated(rows: str | None) -> Structure:
     return Structure() if rows is None else Structure(rows == "independent", rows == "series")
 
 
-def probe(model: "Model", rows: str | None) -> Structure:
+def probe(model: Model, rows: str | None) -> Structure:
     """The structure of `model`, as far as it can be run now. `rows` is what the user stated."""
     known = stated(rows)
     # Under a plain `grad`, that leaves concrete values.
-    model = frozen(model.unprobed()) if is_traced((model.box, model.args)) else model.unprobed()
+    model = model.unprobed()
+    model = frozen(model) if is_traced(model) else model
     if is_traced(model):
         return known
     differentiable = _is_differentiable(model)
@@ -70,11 +70,8 @@ def probe(model: "Model", rows: str | None) -> Structure:
     wanted = _RUNS if runs > 1 else _FEWEST_RUNS
     checks = model.box.size if model.box.size <= _MOST_CHECKED_PARAMETERS else 0
     rounds = max(checks, ceil_div(wanted, runs) if rows is None else 0)
-    with jax.ensure_compile_time_eval():
+    with jax.core.eval_context():
         trials = [_trial(model, np.int32(i), differentiable) for i in range(_POINTS * rounds)]
-    if is_traced(trials):
-        return known
-
     trials = jax.device_get(trials)
     verdicts = np.array([trial[0] for trial in trials[: _POINTS * checks]])
     holds = bool(checks and _all_hold(verdicts))
@@ -94,7 +91,7 @@ def probe(model: "Model", rows: str | None) -> Structure:
     return dataclasses.replace(known, varying=varying, dependent=dependent)
 
 
-def is_smooth(model: "Model") -> bool | jax.Array:
+def is_smooth(model: Model) -> bool | jax.Array:
     """`Structure.smooth`, by the same trials inside compiled code if need be."""
     if model.structure.smooth is not None:
         return model.structure.smooth
@@ -122,8 +119,8 @@ def slope_explains(runs: jax.Array, slopes: jax.Array, usable: jax.Array, axes: 
     return (missed.sum(axes, where=usable) <= _TOLERATED_SHARE * total).all()
 
 
-def _runs_per_trial(model: "Model", differentiable: bool) -> int:
-    runs = max(_VALUES // model.output_type().size, 1)
+def _runs_per_trial(model: Model, differentiable: bool) -> int:
+    runs = max(_VALUES // model.output.sample.size, 1)
     return (
         runs
         if differentiable
@@ -131,24 +128,23 @@ def _runs_per_trial(model: "Model", differentiable: bool) -> int:
     )
 
 
-def _is_differentiable(model: "Model") -> bool:
+def _is_differentiable(model: Model) -> bool:
     """Callbacks and `custom_vjp` functions have no forward derivative, and only trying shows it."""
 
     def run(vector: jax.Array) -> jax.Array:
-        return as_floats(model.simulate(jax.random.key(0), model.box.layout.unflatten(vector)), "")
+        return model.sample(fixed_key(), model.box.layout.unflatten(vector))
 
-    model.output_type()
     if model.box.size > _MOST_CHECKED_PARAMETERS:
         return False
     try:
         jax.eval_shape(jax.jacfwd(run), model.stand_in)
-    except (TypeError, ValueError, NotImplementedError):
+    except TypeError, ValueError, NotImplementedError:
         return False
     return True
 
 
-@functools.partial(jax.jit, static_argnames="differentiable")
-def _trial(model: "Model", index: jax.Array, differentiable: bool) -> tuple[jax.Array, ...]:
+@jax.jit(static_argnames="differentiable")
+def _trial(model: Tree, index: jax.Array, differentiable: bool) -> tuple[jax.Array, ...]:
     """Whether the slope holds and whether anything moved; rows from all over; the first rows."""
     box, count = model.box, _runs_per_trial(model, differentiable)
     points = box.near(0.5, jnp.asarray(sobol_points(64 * _POINTS, box.size)))
@@ -156,12 +152,12 @@ def _trial(model: "Model", index: jax.Array, differentiable: bool) -> tuple[jax.
         points = points[jnp.argsort(~jax.vmap(model.allows)(box.from_unit(points)))]
     point = points[index % _POINTS]
     move = jnp.where(point < 0.5, _STEP, -_STEP) * (jnp.arange(box.size) == index // _POINTS)
-    keys = related_keys(jax.random.key(0), index * count + jnp.arange(count))
+    keys = numbered_keys(fixed_key(), index * count + jnp.arange(count))
 
-    def simulate(at: jax.Array, wanted: Any = count) -> tuple[jax.Array, jax.Array]:
+    def simulate(at: jax.Array, wanted: Numeric = count) -> tuple[jax.Array, jax.Array]:
         theta, allowed = model.safe_theta(box.from_unit(at))
         runs = jax.vmap(as_columns)(model.runs(keys, theta, jnp.arange(count) < wanted)[0])
-        return as_floats(runs, "The simulator's output"), allowed
+        return runs, allowed
 
     if differentiable:
         ends, slopes, allowed = jax.lax.map(
@@ -184,7 +180,7 @@ def _trial(model: "Model", index: jax.Array, differentiable: bool) -> tuple[jax.
     return verdict, runs[:, :: ceil_div(runs.shape[1], _ROWS)], runs[:, :_ROWS]
 
 
-def _all_hold(verdicts: Any) -> Any:
+def _all_hold(verdicts: Array) -> Tree:
     holds, moved = verdicts.reshape(-1, _POINTS, 2).T
     # A parameter that moved nothing may act through jumps too rare to have been seen.
     return holds.all() & moved.any(0).all()

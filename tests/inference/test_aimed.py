@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import oracles
 import pytest
-from examples import KEY, NORMAL, TRUTH, normal_data
+from examples import KEY, NORMAL, TRUTH, compiles, normal_data
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -46,15 +46,14 @@ def test_intervals_cover_and_are_near_the_textbook_ones():
 
 
 @pytest.mark.optimised
-def test_new_data_keys_and_bounds_compile_nothing_and_threads_change_nothing(caplog, monkeypatch):
+def test_new_data_keys_and_bounds_compile_nothing_and_threads_change_nothing(monkeypatch):
     expected = fit(normal_data())
     data, key, model = normal_data() + 1, jax.random.key(5), moved(1, 1)
     assert model.structure == NORMAL.structure
+    assert not compiles(lambda: fit(data, model, key))
+    assert compiles(lambda: rk.rank(key, model, data, TRUTH, m=7))
     monkeypatch.setattr(Jobs, "_threads", 1)
-    with jax.log_compiles():
-        assert fit(data, model, key).ok
-        alone = fit(normal_data())
-    assert "XLA compilation" not in caplog.text
+    alone = fit(normal_data())
     np.testing.assert_array_equal([alone.low, alone.high], [expected.low, expected.high])
 
 
@@ -116,6 +115,9 @@ def test_renaming_and_reordering_change_no_more_than_monte_carlo_error(seed, mu,
 def test_no_finite_data_gives_nan_with_ok(data):
     result = fit(data)
     assert not result.ok or np.isfinite([result.vector, result.low, result.high]).all()
+    # Most such data is rejected, so one that is not follows.
+    usual = fit(normal_data() + np.tanh(data) / 10)
+    assert usual.ok and np.isfinite([usual.vector, usual.low, usual.high]).all()
 
 
 @pytest.mark.optimised
@@ -163,7 +165,6 @@ def test_two_modes_a_sum_an_unused_parameter_and_the_users_order():
     assert "ends the interval of z[1], a." in result.message
 
 
-@pytest.mark.core
 def test_counts_under_vmap_come_near_the_exact_binomial_interval():
     model = rk.Model(lambda key, t: jax.random.bernoulli(key, t["p"], (50,)), {"p": (0, 1)})
     data = jnp.stack([jnp.zeros(50), jnp.arange(50) < 10, jnp.full(50, jnp.nan)])

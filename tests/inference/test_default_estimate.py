@@ -56,7 +56,7 @@ def test_it_lands_near_maximum_likelihood(model, truth, likeliest):
 
 def test_a_model_that_does_not_fit_is_not_ok():
     two_modes = normal_data() / 3 + jnp.tile(jnp.array([-5, 5]), 25)
-    assert not rk.estimate(KEY, NORMAL, two_modes).ok
+    assert rk.estimate(KEY, NORMAL, two_modes).rejected
     tight = rk.estimate(KEY, rk.models.normal(50, bounds={"sigma": (0.1, 0.5)}), normal_data())
     assert tight.status == Status.REJECTED and "sigma is at its upper bound" in tight.message
 

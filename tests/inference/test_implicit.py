@@ -37,7 +37,6 @@ def test_the_gradient_in_data_and_args_matches_finite_differences(float64, monke
         assert slope @ move == pytest.approx(float(expected), rel=1e-3)
 
 
-@pytest.mark.core
 def test_a_simulator_that_jumps_has_a_gradient_in_the_data_alone_and_a_bound_holds():
     def mixture(key, theta, gap):
         first, second = jax.random.normal(key, (2, 100))

@@ -1,6 +1,5 @@
 """Four devices in this process, and two processes with a device each."""
 
-import collections
 import pickle
 import subprocess
 import sys
@@ -48,22 +47,21 @@ def test_counts_that_do_not_divide_evenly_samples_and_a_gradient():
         return values, rk.sample(KEY, NORMAL, TRUTH, mesh=mesh), jax.grad(smoothed)(TRUTH)
 
     for found, expected in zip(*map(jax.tree.leaves, map(verbs, (three, None))), strict=True):
+        assert len(found.devices()) == 3
         np.testing.assert_allclose(found, expected, rtol=2e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize("verb", ["rank", "region", "coverage"])
-@pytest.mark.core
 def test_each_device_makes_only_its_share_of_the_runs(verb):
-    runs = collections.Counter()
+    runs = []
 
-    def count(key, device):
-        runs[int(device)] += 1
+    def count(key):
+        runs.append(key.tobytes())
         return np.float32(0)
 
     def simulate(key, theta):
-        axes = jax.sharding.get_abstract_mesh().manual_axes
-        inputs = jax.random.key_data(key), jax.lax.axis_index(axes) if axes else -1
-        zero = jax.pure_callback(count, np.float32(0), *inputs, vmap_method="sequential")
+        words = jax.random.key_data(key)
+        zero = jax.pure_callback(count, np.float32(0), words, vmap_method="sequential")
         return RATE.simulate(key, theta) + zero
 
     model, data = rk.Model(simulate, RATE.bounds), RATE.simulate(KEY, THETA)
@@ -79,8 +77,12 @@ def test_each_device_makes_only_its_share_of_the_runs(verb):
             12 * 9,
         ),
     }[verb]
+    # The program is for four devices, so any run that they did not share would count four times.
+    found = jax.block_until_ready(jax.jit(call)())
+    assert len(runs) == expected and len(jax.tree.leaves(found)[-1].devices()) == 4
+    runs.clear()
     jax.block_until_ready(call())
-    assert runs == dict.fromkeys(range(4), expected // 4)
+    assert len(runs) == expected
 
 
 def test_bad_uses_are_refused():
@@ -97,7 +99,7 @@ def test_two_processes_agree_with_one_device(tmp_path):
     isolated = ["unshare", "--net", "--map-root-user", "sh", "-c"]
     try:
         subprocess.run([*isolated, "ip link set lo up"], check=True)
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         pytest.skip("A network namespace cannot be made here.")
     both = 'ip link set lo up; timeout 200 "$@" 0 & timeout 200 "$@" 1 && wait $!'
     script = Path(__file__).parent.parent / "two_processes.py"

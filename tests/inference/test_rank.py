@@ -1,4 +1,3 @@
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +10,7 @@ from examples import (
     NORMAL,
     REPORT_MMD,
     TRUTH,
+    compiles,
     failing_on_large_means,
     normal_data,
     normal_log_likelihood,
@@ -40,7 +40,6 @@ def test_containers_and_legacy_keys_give_the_same_result():
         np.testing.assert_array_equal(found, expected)
 
 
-@pytest.mark.core
 def test_covariates_may_come_from_pandas():
     def runs(args, column=lambda args: args):
         model = rk.Model(
@@ -51,7 +50,7 @@ def test_covariates_may_come_from_pandas():
     frame = pandas.DataFrame({"x": np.linspace(0, 1, 50)})
     for found in (runs(frame["x"]), runs(frame, lambda args: args["x"])):
         np.testing.assert_array_equal(found, runs(np.linspace(0, 1, 50)))
-    with pytest.raises(TypeError, match=r"args\['name'\] must be numbers"):
+    with pytest.raises(TypeError, match=r"args\['name'\] must hold numbers"):
         runs(frame.assign(name="a"))
 
 
@@ -85,7 +84,6 @@ def test_gradient_in_theta_data_and_args_matches_finite_differences(float64, ref
     np.testing.assert_allclose(jax.grad(value)(inputs), expected, rtol=1e-5, atol=1e-8)
 
 
-@pytest.mark.core
 def test_gradient_through_redrawn_runs_and_a_closure(float64):
     data = np.linspace(-1.5, 1.5, 10)
 
@@ -99,7 +97,6 @@ def test_gradient_through_redrawn_runs_and_a_closure(float64):
     np.testing.assert_allclose(jax.grad(value)(inputs), expected, rtol=1e-5)
 
 
-@pytest.mark.core
 def test_bad_values_under_a_trace_mark_that_result_alone():
     data = jnp.stack(3 * [normal_data()]).at[1, 4].set(jnp.nan)
     thetas = {"mu": jnp.full(3, -4.0), "sigma": jnp.array([3.0, 3.0, -1.0])}
@@ -124,20 +121,24 @@ def test_a_theta_where_every_run_fails_is_rejected():
 
 
 def test_new_keys_data_args_bounds_and_equal_references_compile_nothing():
-    traces = []
+    def call(i):
+        def simulate(key, theta, shift):
+            return shift + jax.nn.relu(NORMAL.simulate(key, theta))
 
-    def simulate(key, theta, shift):
-        traces.append(None)
-        return shift + NORMAL.simulate(key, theta)
-
-    counts = []
-    for i in (1, 2):
         model = rk.Model(simulate, {"mu": (-9 * i, 9), "sigma": (1, 5)}, args=jnp.full(50, 0.1 * i))
-        reference = references.mmd(kernels.rbf(i))
-        rank = rk.rank(jax.random.key(i), model, normal_data() + i, TRUTH, m=9, reference=reference)
-        chex.assert_shape(rank, ())
-        counts.append(len(traces))
-    assert counts[0] == counts[1] > 0
+        key, data, reference = jax.random.key(i), normal_data() + i, references.mmd(kernels.rbf(i))
+        return lambda: rk.rank(key, model, data, TRUTH, m=9, reference=reference)
+
+    assert compiles(call(1)) and not compiles(call(2))
+
+
+def test_a_statistic_with_custom_derivatives_compiles_once():
+    def statistic(theta, sample, extra, key):
+        return rk.mmd2(sample, extra, kernel=kernels.rbf(1.0))
+
+    data, reference = normal_data(), references.custom(statistic, paired=True)
+    for is_first in (True, False):
+        assert compiles(lambda: rk.rank(KEY, NORMAL, data, TRUTH, reference=reference)) == is_first
 
 
 def test_memory_does_not_grow_with_m_times_n():

@@ -25,7 +25,7 @@ WIDE = rk.Model(lambda key, t: t["b"][0] + jax.random.normal(key, (50,)), {"b": 
         ({"progress": "yes"}, "True, False or None"),
         ({"data": DATA[:49]}, r"\(49,\).*\(50,\)"),
         ({"data": []}, "empty"),
-        ({"data": ["a"] * 50}, "real numbers"),
+        ({"data": ["a"] * 50}, "must hold numbers"),
         ({"data": np.where(np.arange(50) == 7, np.nan, DATA)}, r"index \[7\]"),
         ({"data": np.ma.array(DATA, mask=np.arange(50) == 3)}, r"index \[3\]"),
         ({"data": 1e9 + DATA}, "jax_enable_x64"),
@@ -50,7 +50,6 @@ WIDE = rk.Model(lambda key, t: t["b"][0] + jax.random.normal(key, (50,)), {"b": 
         ({"optimizer": optax.adam(0.1)}, "optimizers.gradient"),
     ],
 )
-@pytest.mark.core
 def test_fit_refuses(changes, words):
     with pytest.raises((ValueError, TypeError), match=words):
         rk.fit(**{"key": KEY, "model": NORMAL, "data": DATA, **changes})
@@ -89,7 +88,6 @@ def test_too_many_samples_are_refused():
         rk.sample(KEY, rk.models.normal(10**6), TRUTH, m=10**5)
 
 
-@pytest.mark.core
 def test_a_search_has_no_silent_gradient():
     with pytest.raises(TypeError, match="only estimate with the default"):
         jax.grad(lambda data: rk.estimate(KEY, NORMAL, data, reference=MMD).theta["mu"])(DATA)
@@ -105,7 +103,6 @@ def test_a_search_has_no_silent_gradient():
         (lambda key, t: {"x": jax.random.normal(key, (50,))}, "one array"),
     ],
 )
-@pytest.mark.core
 def test_a_simulator_that_would_mislead_is_refused(simulate, words):
     with pytest.raises((ValueError, TypeError), match=words):
         rk.rank(KEY, rk.Model(simulate, {"mu": (-1, 1)}), DATA, {"mu": 0.0})

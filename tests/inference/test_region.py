@@ -100,7 +100,6 @@ def test_a_region_is_followed_up_to_the_edges_of_its_grid():
     assert flood(rank, Grid((np.arange(5),), np.array([[2]])), 200).tolist() == [1] * 5
 
 
-@pytest.mark.core
 def test_threads_keep_the_callers_64_bits(float64):
     model = rk.Model(lambda key, t: t["a"] + jax.random.normal(key, (4,)), {"a": (0, 2e9)})
     mean = rk.references.custom(lambda theta, x: abs(x.mean() - theta["a"]))

@@ -72,7 +72,6 @@ def test_many_columns_by_direct_differences():
 
 @pytest.mark.parametrize("columns", [1, 2, 3])
 @pytest.mark.optimised
-@pytest.mark.core
 def test_gaussian_on_wide_data(columns):
     rng = np.random.default_rng(1)
     x, y = samples(1501, 1501, columns)
@@ -146,7 +145,6 @@ def check_nested_vmap(columns):
 
 
 @pytest.mark.parametrize("columns", [1, 2])
-@pytest.mark.core
 def test_nested_vmap_with_one_wide_sample(columns):
     check_nested_vmap(columns)
 
@@ -169,7 +167,6 @@ def test_gradient_matches_finite_differences(float64, name, columns, width):
     np.testing.assert_allclose(gradient, expected, atol=1e-8)
 
 
-@pytest.mark.core
 def test_gradient_in_two_long_columns_matches_finite_differences(float64):
     x, y = samples(401, 450, 2, dtype=np.float64)
     direction = np.random.default_rng(3).normal(size=x.shape)

@@ -33,7 +33,6 @@ def test_gev_is_smooth_at_zero():
         np.testing.assert_allclose(jax.jacfwd(draws)(xi), draws(0.0) ** 2 / 2, rtol=1e-3)
 
 
-@pytest.mark.core
 def test_port_pirie_gives_the_published_maximum_likelihood():
     negated_xi, mu, sigma = stats.genextreme.fit(models.port_pirie())
     np.testing.assert_allclose([mu, sigma, -negated_xi], [3.875, 0.198, -0.050], atol=1e-3)

@@ -94,6 +94,21 @@ def test_rank_is_uniform_when_runs_fail_by_their_outcome():
     assert oracles.uniformity_pvalue(found[found > 0], M) > oracles.FALSE_ALARM
 
 
+def test_no_run_repeats_one_from_the_users_key_or_its_splits_nor_an_earlier_attempt():
+    def words(key, theta):
+        return jax.random.key_data(key)[0] % 2**23
+
+    def mostly_failing(key, theta):
+        return jnp.where(words(key, theta) % 2, words(key, theta), jnp.nan)
+
+    first = jax.random.split(KEY, 12)
+    second = jax.vmap(lambda key: jax.random.split(key, 12))(first).ravel()
+    own = jax.vmap(words, (0, None))(jnp.concatenate([KEY[None], first, second]), THETA)
+    for simulate in (words, mostly_failing):
+        runs = np.concatenate(rk.sample(KEY, rk.Model(simulate, {"phi": (0, 1)}), THETA, m=9))
+        assert np.isfinite(runs).all() and len(set(runs) - set(own.tolist())) == 17
+
+
 def test_region_covers_at_its_level():
     model, grid = rk.models.exponential(5), {"rate": [2.0]}
 
@@ -110,16 +125,18 @@ def test_region_covers_at_its_level():
 @pytest.mark.parametrize("name", ["default", "lags", "unbiased", "score", "paired"])
 def test_permuting_the_slots_permutes_the_values(name):
     reference, model = REFERENCES[name], rk.Model(SIMULATORS["series"], {"phi": (0, 1)})
+    reference = reference.traced(model)
     alternatives, extras = rk.sample(KEY, model, THETA, m=8)
     slots = (alternatives, extras[1:], jax.random.split(KEY, 7))
 
     @jax.jit
     def values(slots):
-        pilot = Pilot(model, KEY, model.output_type(), 100, smooth=True)
+        pilot = Pilot(model, KEY, model.output.sample, 100, smooth=True)
         context = reference.prepare(THETA, pilot)
         summaries = jax.vmap(reference.summarise, (None, 0, 0, 0))(context, *slots)
         return reference.combine(context, summaries)
 
+    assert len(set(values(slots).tolist())) == 7
     order = np.array([3, 0, 6, 1, 5, 2, 4])
     permuted = values(tuple(part[order] for part in slots))
     np.testing.assert_allclose(permuted, values(slots)[order], rtol=1e-5, atol=1e-7)

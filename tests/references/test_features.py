@@ -8,7 +8,7 @@ from rankest_jax.references import _skewness
 from rankest_jax.references._dependence import serial_products
 from rankest_jax.references._marginals import _step_means
 
-pytestmark = [pytest.mark.optimised, pytest.mark.core]
+pytestmark = pytest.mark.optimised
 RNG = np.random.default_rng
 
 

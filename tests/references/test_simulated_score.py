@@ -14,7 +14,6 @@ def moments(sample):
 
 
 @pytest.mark.optimised
-@pytest.mark.core
 def test_own_features_give_the_textbook_score_statistic_at_a_large_odd_m():
     data, m = normal_data(), 32769
     reference = rk.references.simulated_score(lambda x: moments(x)[:2], n_extra=100_000)

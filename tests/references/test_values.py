@@ -92,14 +92,16 @@ def test_landmarks_come_close_to_the_exact_value(kernel, unbiased):
     np.testing.assert_allclose(approximate, exact, atol=0.03 * exact[0])
 
 
-def test_the_default_kernel_ignores_units_and_constant_columns():
+@pytest.mark.parametrize("reference", [references.mmd(), None], ids=["mmd", "score"])
+def test_the_default_kernel_and_features_ignore_units_and_constant_columns(reference):
     def simulate(key, theta, units):
         noise = theta["mu"] + jax.random.normal(key, (40, 2))
         return jnp.column_stack([noise, jnp.ones(40)]) * units
 
     def values(units):
         model = rk.Model(simulate, {"mu": (-1, 1)}, args=np.array(units))
-        return rk.reference_values(KEY, model, model.simulate(KEY, {"mu": 0.5}), {"mu": 0.0}, m=9)
+        data = model.simulate(KEY, {"mu": 0.5})
+        return rk.reference_values(KEY, model, data, {"mu": 0.0}, m=9, reference=reference)
 
     assert np.ptp(values([1.0, 1.0, 1.0])) > 0.01
     np.testing.assert_allclose(values([1e-8, 1e8, 7.0]), values([1.0, 1.0, 1.0]), rtol=1e-3)

@@ -4,10 +4,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
+lazy import optax
 
 from rankest_jax import ranks
 from rankest_jax._linalg import times
+from rankest_jax._types import Numeric
 from rankest_jax.inference._ends import ROOM, Ends, Targets
 from rankest_jax.inference._problem import Problem, Summaries
 from rankest_jax.inference._search import Found
@@ -40,7 +41,7 @@ class AimedTest:
         problem: Problem,
         found: Found,
         targets: Targets,
-        index: Any,
+        index: Numeric,
         highest: int,
         joint: bool = False,
     ) -> None:
@@ -59,7 +60,7 @@ class AimedTest:
         context = self._problem.context(vector)
         return self._judge(point, context, self._problem.summaries(vector, context), self._lowering)
 
-    def end(self, enough: Any = jnp.inf) -> Ends:
+    def end(self, enough: Numeric = jnp.inf) -> Ends:
         """The search stops early at a height of `enough`."""
         first, roots, ceiling = self._first, self._found.roots, self._found.context.ceiling
         assert roots is not None
@@ -94,7 +95,7 @@ class AimedTest:
         return Reading(point, height, slope, triangle, zero, zero, zero)
 
     def _judge(
-        self, point: jax.Array, context: Context, summaries: Summaries, lowering: Any
+        self, point: jax.Array, context: Context, summaries: Summaries, lowering: Numeric
     ) -> Reading:
         m, reading = self._problem.m, self._unjudged(point, context.triangle)
         whitened = context.whiten(summaries.values)

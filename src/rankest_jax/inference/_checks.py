@@ -1,10 +1,10 @@
 """Refusing bad input before anything is compiled. Traced values are marked later instead."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
@@ -12,24 +12,33 @@ from rankest_jax import references
 from rankest_jax._arrays import (
     MAX_HELD_VALUES,
     as_count,
-    as_floats,
     check_size,
     gathered,
     is_traced,
 )
 from rankest_jax._sharding import as_mesh
+from rankest_jax._tracing import Traced
+from rankest_jax._types import Array, ArrayLike
 from rankest_jax.model import Model
 from rankest_jax.parameters import Theta
 from rankest_jax.references import Reference
-
-Derived = tuple[tuple[str, Callable[[Theta], Any]], ...]
+from rankest_jax.references._reference import one_number
 
 MAX_M = 10**6
 # A larger m gives a steadier threshold, so data of few numbers gets about so many in all.
 _FEWEST_M, _MOST_M, _CHEAP_VALUES = 200, 1000, 10_000
 
 
-def check_model(model: Any, theta: Any = None) -> Model:
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Derived:
+    """Functions of θ that each give one number."""
+
+    functions: tuple[Traced, ...] = ()
+    names: tuple[str, ...] = jax.tree.static(default=())
+
+
+def check_model(model: Any, theta: Theta = None) -> Model:
     """`model`, which takes the form of its parameters from `theta` if it has no bounds."""
     if not isinstance(model, Model):
         raise TypeError(f"model must be a Model, as in Model(simulate, bounds); got {model!r}.")
@@ -45,7 +54,8 @@ def check_m(m: Any, size: int) -> int:
     return m
 
 
-def check_reference(reference: Any) -> Reference:
+def check_reference(model: Model, reference: Any) -> Reference:
+    """`reference`, with the user's functions in it traced as they are now."""
     if reference is None:
         return references.simulated_score()
     if not isinstance(reference, Reference):
@@ -53,7 +63,7 @@ def check_reference(reference: Any) -> Reference:
             "reference must be made by references.simulated_score(), references.mmd(), "
             f"references.score(log_likelihood) or references.custom(statistic); got {reference!r}."
         )
-    return reference
+    return reference.traced(model)
 
 
 def check_mesh(model: Model, mesh: Any) -> Mesh | None:
@@ -62,10 +72,10 @@ def check_mesh(model: Model, mesh: Any) -> Mesh | None:
     return None if model.is_python else mesh
 
 
-def check_tau(tau: Any) -> Any:
+def check_tau(tau: Any) -> Traced | None:
     if not (tau is None or callable(tau)):
         raise TypeError(f"tau must be a function of (z, y), such as ranks.tau_linear; got {tau!r}.")
-    return tau
+    return tau and Traced.of(tau, *np.ones(2), source=tau)
 
 
 def check_progress(progress: Any) -> None:
@@ -73,20 +83,13 @@ def check_progress(progress: Any) -> None:
         raise TypeError(f"progress must be True, False or None; got {progress!r}.")
 
 
-def check_data(data: Any) -> Any:
+def check_data(model: Model, data: ArrayLike) -> Array:
+    """The data as a sample of `model`."""
     check_size(getattr(data, "shape", ()), MAX_HELD_VALUES, "The data", "Fit a random part of it.")
-    data = as_floats(gathered(data), "data")
-    if not data.size:
-        raise ValueError(f"data is empty: its shape is {data.shape}.")
-    if not is_traced(data) and not (finite := np.isfinite(np.asarray(data))).all():
-        raise ValueError(
-            f"data has a missing or infinite value at index {np.argwhere(~finite)[0].tolist()}. "
-            "Drop it, and drop the same cell in the simulator."
-        )
-    return data
+    return model.output.observed(gathered(data))
 
 
-def check_theta(model: Model, theta: Any, what: str = "theta") -> Any:
+def check_theta(model: Model, theta: Theta, what: str = "theta") -> Any:
     """θ as a flat vector."""
     box = model.box
     vector = box.layout.flatten(theta, what)
@@ -106,33 +109,19 @@ def check_theta(model: Model, theta: Any, what: str = "theta") -> Any:
 
 def check_derived(model: Model, derived: Any) -> Derived:
     if derived is None:
-        return ()
+        return Derived()
     if not (isinstance(derived, Mapping) and all(map(callable, derived.values()))):
         raise TypeError(
             f"derived must be a dict from names to functions of theta; got {derived!r}."
         )
     layout = model.box.layout
-    for name, function in derived.items():
-        if name in layout.names:
-            raise ValueError(f"derived has {name!r}, which names a parameter. Choose another name.")
-        shape = jax.eval_shape(
-            lambda theta, f=function: jnp.asarray(f(theta)), layout.unflatten(model.stand_in)
-        ).shape
-        if shape:
-            raise ValueError(f"derived[{name!r}] must give one number; got shape {shape}.")
-    return tuple(derived.items())
+    for name in derived.keys() & layout.names:
+        raise ValueError(f"derived has {name!r}, which names a parameter. Choose another name.")
 
+    def traced(name: str, function: Callable[[Theta], Any]) -> Traced:
+        def value(theta: Theta) -> jax.Array:
+            return one_number(function(theta), f"derived[{name!r}]")
 
-def like_simulations(model: Model, data: jax.Array) -> jax.Array:
-    """The data with the shape and the rounding of a simulated data set."""
-    simulated = model.output_type()
-    lengths = [[size for size in array.shape if size != 1] for array in (data, simulated)]
-    if lengths[0] != lengths[1]:
-        raise ValueError(
-            f"data has shape {data.shape}, but the simulator returns {simulated.shape}. "
-            "It must return one whole data set, shaped like the data."
-        )
-    if jnp.issubdtype(simulated.dtype, jnp.floating):
-        data = data.astype(simulated.dtype)
-    working = jax.eval_shape(lambda sample: as_floats(sample, "The simulator's output"), simulated)
-    return data.reshape(simulated.shape).astype(working.dtype)
+        return Traced.of(value, layout.example, source=function)
+
+    return Derived(tuple(traced(*item) for item in derived.items()), tuple(derived))

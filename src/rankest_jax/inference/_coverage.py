@@ -13,6 +13,7 @@ from rankest_jax import ranks
 from rankest_jax._arrays import as_count, is_traced
 from rankest_jax._blocking import map_each
 from rankest_jax._sharding import shared
+from rankest_jax._types import Key, Tree, stored_as
 from rankest_jax.inference import _checks
 from rankest_jax.inference._fit import run_fit
 from rankest_jax.inference._jobs import Jobs, no_preparation
@@ -39,6 +40,7 @@ class Figures(NamedTuple):
     rmse: Theta
 
 
+@stored_as("rankest_jax")
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Coverage(Tabular):
@@ -53,9 +55,9 @@ class Coverage(Tabular):
     """How often the fit was `ok`."""
     table: jax.Array | None
     """The figures and their errors: (2, figure, entry of θ)."""
-    layout: Layout = dataclasses.field(metadata={"static": True})
-    level: float = dataclasses.field(metadata={"static": True})
-    m: int = dataclasses.field(metadata={"static": True})
+    layout: Layout = jax.tree.static()
+    level: float = jax.tree.static()
+    m: int = jax.tree.static()
 
     @property
     def figures(self) -> Figures:
@@ -96,7 +98,7 @@ class Coverage(Tabular):
 
 @metered
 def coverage(
-    key: jax.Array,
+    key: Key,
     model: Model,
     theta: Theta,
     *,
@@ -128,7 +130,7 @@ def coverage(
         raise ValueError(f"repeats may be at most {MAX_REPEATS:,}; got {repeats:,}.")
     _checks.check_progress(progress)
     model = _checks.check_model(model, theta)
-    blank = np.zeros(model.output_type().shape, np.float32)
+    blank = np.zeros(model.output.shape, np.float32)
     request = Request.of(key, model, blank, theta, m, reference, batch_size, mesh)
     vector, highest = _checks.check_theta(model, theta), ranks.highest_accepted(level, request.m)
     search = (
@@ -145,11 +147,11 @@ def coverage(
     return _summarise(request, vector, highest, found, fits)
 
 
-@functools.partial(jax.jit, static_argnames="highest")
-def _repeat(request: Request, options: Any, _: None, indices: jax.Array, highest: int) -> Any:
+@jax.jit(static_argnames="highest")
+def _repeat(request: Request, options: Any, _: None, indices: jax.Array, highest: int) -> Tree:
     model, (search, vector) = request.model, options
 
-    def once(index: jax.Array) -> Any:
+    def once(index: jax.Array) -> Tree:
         data_key, key = jax.random.split(jax.random.fold_in(request.key, index))
         theta, allowed = model.safe_theta(vector)
         data, succeeded, _ = draw(model, theta, data_key)
@@ -158,16 +160,16 @@ def _repeat(request: Request, options: Any, _: None, indices: jax.Array, highest
         rank = jnp.where(succeeded & allowed, problem.rank(problem.slots(vector)), 0)
         if search is None:
             return rank, None
-        fitted = run_fit(own, search, highest)
+        fitted = run_fit(own, search, highest, _checks.Derived())
         return rank, (fitted.vector, fitted.low, fitted.high, fitted.ok)
 
     limit = request.points_per_batch if search is None else request.search_points
     return shared(functools.partial(map_each, once, limit=limit), indices, request.mesh)
 
 
-@functools.partial(jax.jit, static_argnames="highest")
+@jax.jit(static_argnames="highest")
 def _summarise(
-    request: Request, truth: jax.Array, highest: int, found: jax.Array, fits: Any
+    request: Request, truth: jax.Array, highest: int, found: jax.Array, fits: Tree
 ) -> Coverage:
     def mean_and_error(values: jax.Array) -> jax.Array:
         values = jnp.where(found > 0, values.T, jnp.nan)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-Targets = Callable[[jax.Array], jax.Array]
+type Targets = Callable[[jax.Array], jax.Array]
 """From a point of the unit cube to the quantities that need intervals: its coordinates first."""
 
 ROOM = 0.15
@@ -23,7 +23,7 @@ class Ends(NamedTuple):
     pvalue: jax.Array
     """The largest p-value of the fit that was met on the way."""
 
-    def merged(self) -> "Ends":
+    def merged(self) -> Ends:
         return Ends(
             self.heights.ravel(), self.exist.all(), self.widened.any(), jnp.nanmax(self.pvalue)
         )

@@ -1,7 +1,6 @@
 """The point estimate."""
 
 import dataclasses
-from typing import Any, TypeVar
 
 import jax
 from jax.sharding import Mesh
@@ -10,6 +9,7 @@ from rankest_jax import optimizers, ranks
 from rankest_jax._arrays import is_traced
 from rankest_jax._autodiff import derivative_of, frozen, not_differentiable
 from rankest_jax._batching import in_turns
+from rankest_jax._types import ArrayLike, Key
 from rankest_jax.inference import _checks
 from rankest_jax.inference._implicit import differentiable_root
 from rankest_jax.inference._metering import metered_search
@@ -23,13 +23,11 @@ from rankest_jax.optimizers._gauss_newton import GaussNewton
 from rankest_jax.parameters import Theta
 from rankest_jax.references import Reference
 
-ResultT = TypeVar("ResultT", bound=Estimate)
-
 
 def estimate(
-    key: jax.Array,
+    key: Key,
     model: Model,
-    data: Any,
+    data: ArrayLike,
     *,
     init: Theta | None = None,
     optimizer: Optimizer | None = None,
@@ -72,9 +70,9 @@ def estimate(
 
 
 def objective(
-    key: jax.Array,
+    key: Key,
     model: Model,
-    data: Any,
+    data: ArrayLike,
     *,
     tau: ranks.Tau | None = None,
     m: int | None = None,
@@ -90,7 +88,7 @@ def objective(
     return problem_objective(Problem(request), _checks.check_tau(tau))
 
 
-def refusing_false_gradient(result: ResultT) -> ResultT:
+def refusing_false_gradient[Result: Estimate](result: Result) -> Result:
     # Waiting in this way lets Ctrl-C through, which converting the array does not.
     if not is_traced(result.status) and jax.block_until_ready(result.status) == Status.NO_GRADIENT:
         raise ValueError(MESSAGES[Status.NO_GRADIENT])

@@ -10,8 +10,10 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from rankest_jax import ranks
+from rankest_jax._arrays import is_staged
 from rankest_jax._autodiff import not_differentiable
 from rankest_jax._batching import in_turns
+from rankest_jax._types import ArrayLike, Key
 from rankest_jax.inference._checks import Derived, check_derived
 from rankest_jax.inference._ends import Ends
 from rankest_jax.inference._estimate import refusing_false_gradient
@@ -28,9 +30,9 @@ from rankest_jax.references import Reference
 
 
 def fit(
-    key: jax.Array,
+    key: Key,
     model: Model,
-    data: Any,
+    data: ArrayLike,
     *,
     level: float = 0.95,
     derived: Mapping[str, Callable[[Theta], Any]] | None = None,
@@ -67,14 +69,14 @@ def fit(
     return refusing_false_gradient(metered_search(run, request, search, max_simulations, progress))
 
 
-def run_fit(request: Request, search: Search, highest: int, derived: Derived = ()) -> Fit:
+def run_fit(request: Request, search: Search, highest: int, derived: Derived) -> Fit:
     jobs = interval_jobs(request, search, highest, derived)
-    if jobs.is_staged():
+    if is_staged(jobs):
         return _fit_in_turns(jobs, highest, derived)
     return _fit(request, *jobs.in_pieces(progress=False), highest, derived)
 
 
-@functools.partial(jax.jit, static_argnames=("highest", "derived"))
+@jax.jit(static_argnames="highest")
 def _fit_in_turns(jobs: Jobs, highest: int, derived: Derived) -> Fit:
     def work() -> Fit:
         return _fit(jobs.request, *jobs.as_one_program(), highest, derived)
@@ -82,7 +84,7 @@ def _fit_in_turns(jobs: Jobs, highest: int, derived: Derived) -> Fit:
     return in_turns(work, not_differentiable, jobs.request.search_points <= 1)
 
 
-@functools.partial(jax.jit, static_argnames=("highest", "derived"))
+@jax.jit(static_argnames="highest")
 def _fit(
     request: Request, prepared: tuple[Found, Any], ends: Ends, highest: int, derived: Derived
 ) -> Fit:
@@ -105,6 +107,6 @@ def _fit(
         reaches_bound=(low <= 0) | (high >= 1),
         widened=ends.exist & ends.widened,
         derived_rows=jnp.stack([values, derived_low, derived_high], 1),
-        derived_names=tuple(name for name, _ in derived),
+        derived_names=derived.names,
         level=highest / request.m,
     )

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from rankest_jax._arrays import as_floats, check_size, is_traced
+from rankest_jax._types import Array, Numeric
+from rankest_jax.inference._checks import Derived
 from rankest_jax.inference._ends import Ends
 from rankest_jax.inference._intervals import interval_jobs
 from rankest_jax.inference._request import Request
@@ -39,11 +41,11 @@ _MOST_PARTS, _APART, _ELSEWHERE = 4, 5, 0.1
 class Survey(NamedTuple):
     """What a search shows of the region, in the unit cube."""
 
-    low: Any
-    high: Any
-    seeds: Any
+    low: Numeric
+    high: Numeric
+    seeds: Array
     """The estimate, and other points that may lie in the region. Unused rows are NaN."""
-    scale: Any
+    scale: Numeric
 
     def parts(self) -> np.ndarray:
         """A seed in each separate part, and then rows of NaN."""
@@ -99,7 +101,9 @@ def check_can_survey(request: Request) -> None:
 
 
 def survey(request: Request, search: Search, highest: int) -> Survey:
-    (found, _), ends = interval_jobs(request, search, highest, joint=True).run(progress=False)
+    (found, _), ends = interval_jobs(request, search, highest, Derived(), joint=True).run(
+        progress=False
+    )
     return jax.device_get(_survey(found, ends))
 
 

@@ -11,6 +11,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from rankest_jax._autodiff import frozen, without_closure
 from rankest_jax._linalg import FLAT, times
+from rankest_jax._types import Tree
 from rankest_jax.inference._problem import Problem
 from rankest_jax.optimizers._least_squares import boxed_step, gain, standard_errors
 
@@ -28,7 +29,7 @@ def differentiable_root(problem: Problem, point: jax.Array, converged: jax.Array
     """
     model, smooth = problem.model, problem.pilot.smooth
 
-    def equations(point: jax.Array, data: jax.Array) -> tuple[jax.Array, Any]:
+    def equations(point: jax.Array, data: jax.Array) -> tuple[jax.Array, Tree]:
         context = problem.context(model.box.from_unit(point))
         residual, jacobian = context.whiten(context.features(data)), context.jacobian
         step = boxed_step(*frozen((residual, jacobian, -point, 1 - point)))
@@ -42,14 +43,14 @@ def differentiable_root(problem: Problem, point: jax.Array, converged: jax.Array
     evaluate, closed_over = without_closure(equations, point, problem.data)
 
     @jax.custom_jvp
-    def root(point: jax.Array, data: jax.Array, *inputs: Any) -> jax.Array:
+    def root(point: jax.Array, data: jax.Array, *inputs: Tree) -> jax.Array:
         return point
 
-    def root_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    def root_jvp(primals: Tree, tangents: Tree) -> tuple[jax.Array, jax.Array]:
         point, data, inputs = root(*primals), primals[1], primals[2:]
         moving = {i: t for i, t in enumerate(tangents) if i and not isinstance(t, SymbolicZero)}
 
-        def at(moved: dict[int, jax.Array]) -> tuple[jax.Array, Any]:
+        def at(moved: dict[int, jax.Array]) -> tuple[jax.Array, Tree]:
             _, data, *inputs = (moved.get(i, primal) for i, primal in enumerate(primals))
             return evaluate(inputs, point, data)
 
@@ -59,7 +60,7 @@ def differentiable_root(problem: Problem, point: jax.Array, converged: jax.Array
         for i in moving.keys() - {1}:
             change += moving[i].sum() * jnp.where(is_smooth, 0, jnp.nan)
 
-        def at_point(point: jax.Array) -> tuple[jax.Array, Any]:
+        def at_point(point: jax.Array) -> tuple[jax.Array, Tree]:
             return evaluate(inputs, point, data)
 
         def tangent() -> jax.Array:

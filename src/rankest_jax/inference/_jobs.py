@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import os
-import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -15,6 +14,7 @@ import numpy as np
 from rankest_jax import _blocking, _ledger
 from rankest_jax._arrays import is_staged
 from rankest_jax._sharding import device_count
+from rankest_jax._types import Tree
 from rankest_jax.inference._progress import bar
 from rankest_jax.inference._request import Request
 
@@ -40,34 +40,30 @@ class Jobs:
 
     request: Request
     options: Any
-    prepare: Any = dataclasses.field(metadata={"static": True})
+    prepare: Any = jax.tree.static()
     """`prepare(request, options)` gives what all jobs need."""
-    work: Any = dataclasses.field(metadata={"static": True})
+    work: Any = jax.tree.static()
     """`work(request, options, prepared, indices, *settings)` does some of the jobs."""
-    settings: tuple[Any, ...] = dataclasses.field(metadata={"static": True})
-    count: int = dataclasses.field(metadata={"static": True})
-    ranks: int = dataclasses.field(metadata={"static": True})
+    settings: tuple[Any, ...] = jax.tree.static()
+    count: int = jax.tree.static()
+    ranks: int = jax.tree.static()
     """About so many make up a job."""
 
-    def run(self, progress: bool | None) -> tuple[Any, Any]:
+    def run(self, progress: bool | None) -> tuple[Tree, Tree]:
         """What was prepared, and the results of all jobs."""
-        return self.as_one_program() if self.is_staged() else self.in_pieces(progress)
-
-    def is_staged(self) -> bool:
-        """Whether the inputs are traced, or anything that the user's functions close over."""
-        return is_staged(self) or is_staged(jax.make_jaxpr(Jobs.as_one_program)(self).consts)
+        return self.as_one_program() if is_staged(self) else self.in_pieces(progress)
 
     @jax.jit
-    def as_one_program(self) -> tuple[Any, Any]:
+    def as_one_program(self) -> tuple[Tree, Tree]:
         prepared = self.prepare(self.request, self.options)
 
-        def on_piece(indices: jax.Array) -> Any:
+        def on_piece(indices: jax.Array) -> Tree:
             return self.work(self.request, self.options, prepared, indices, *self.settings)
 
         indices = jnp.arange(self.count, dtype="int32")
         return prepared, _blocking.map_batches(on_piece, indices, self._piece_size)
 
-    def in_pieces(self, progress: bool | None) -> tuple[Any, Any]:
+    def in_pieces(self, progress: bool | None) -> tuple[Tree, Tree]:
         with self.runner(self._piece_size, progress, total=self.count) as (prepared, run):
             return prepared, run(np.arange(self.count))
 
@@ -78,12 +74,12 @@ class Jobs:
         """What was prepared, and an eager function of indices that does `size` at a time."""
         inputs, is_64_bit = (self.request, self.options), jax.config.read("jax_enable_x64")
 
-        def on_piece(piece: np.ndarray) -> Any:
+        def on_piece(piece: np.ndarray) -> Tree:
             with jax.enable_x64(is_64_bit):
                 found = work(*inputs, prepared, np.resize(piece, size).astype("int32"))
                 return jax.device_get(jax.block_until_ready(found))
 
-        def run(indices: np.ndarray) -> Any:
+        def run(indices: np.ndarray) -> Tree:
             pieces, results = np.split(indices, range(size, len(indices), size)), []
             for piece, result in zip(pieces, each(on_piece, pieces), strict=True):
                 _ledger.raise_errors()
@@ -119,6 +115,4 @@ class Jobs:
         # A mesh's devices must take pieces in one order, and a Python simulator may keep state.
         if self.request.mesh or self.request.model.is_python or not _blocking.for_device().threaded:
             return 1
-        # A cluster's job may be allowed few of its machine's cores.
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        return min(cores, max(_THREADED_VALUES // self.request.data.size, 1))
+        return min(os.process_cpu_count() or 1, max(_THREADED_VALUES // self.request.data.size, 1))

@@ -4,28 +4,27 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 
 from rankest_jax._arrays import as_count, is_staged
 from rankest_jax._ledger import Ledger
+from rankest_jax._types import Tree
 from rankest_jax.inference import _checks
 from rankest_jax.inference._progress import bar
 from rankest_jax.inference._request import Request
 from rankest_jax.model import Model
 
-Verb = TypeVar("Verb", bound=Callable[..., Any])
-
 # From so many numbers in the data a search takes seconds, and calls back to Python cost little.
 _LONG_SEARCH_SIZE = 5000
 
 
-def metered(verb: Verb) -> Verb:
+def metered[Verb: Callable[..., Any]](verb: Verb) -> Verb:
     """`verb(key, model, ...)`, with a ledger if the simulator is in Python."""
 
     @functools.wraps(verb)
-    def call(key: Any, model: Any, *arguments: Any, **options: Any) -> Any:
+    def call(key: Any, model: Any, *arguments: Tree, **options: Any) -> Any:
         inputs = key, arguments, options
         if not (isinstance(model, Model) and model.python_simulator) or is_staged(inputs):
             return verb(key, model, *arguments, **options)
@@ -45,7 +44,7 @@ def metered_search(
     if not (model.python_simulator or budget or progress or is_long):
         return run(request, search)
     # Devices that got different answers from a ledger would wait for one another for ever.
-    if request.mesh or is_staged((request.key, request.data, search, model.box, model.args)):
+    if request.mesh or is_staged((dataclasses.replace(request, model=model.unprobed()), search)):
         if budget:
             raise ValueError(
                 "max_simulations is kept in Python. Call this outside jit, vmap and grad, and "

@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+lazy import chex
 
 from rankest_jax import _blocking, ranks
 from rankest_jax._arrays import MAX_HELD_VALUES, all_finite, check_size
@@ -13,7 +14,7 @@ from rankest_jax._autodiff import derivative_of, frozen
 from rankest_jax._batching import in_turns
 from rankest_jax._noise import Noise
 from rankest_jax._sharding import shared
-from rankest_jax.inference import _checks
+from rankest_jax._types import ArrayLike, Tree
 from rankest_jax.inference._request import Request
 from rankest_jax.optimizers import Objective
 from rankest_jax.sampling import Pilot, Streams, draw
@@ -39,7 +40,7 @@ class Slots(NamedTuple):
 class Summaries(NamedTuple):
     """What the reference variable keeps of each slot's data set."""
 
-    values: Any
+    values: ArrayLike
     partnered: jax.Array
     """False where the slot's own extra sample never succeeded."""
     valid: jax.Array
@@ -52,6 +53,7 @@ class Summaries(NamedTuple):
 
     def slots(self, values: jax.Array) -> Slots:
         """The slots, with `values` as their reference variables."""
+        chex.assert_equal_shape([values, self.partnered, self.valid])
         # The observed slot cannot be left out, so a failed extra counts against any slot alike.
         defined = jnp.isfinite(values) & self.partnered
         return Slots(jnp.where(defined, values, jnp.inf).astype(float), self.valid)
@@ -63,7 +65,7 @@ class Problem:
     def __init__(self, request: Request, noise: KeptNoise | None = None) -> None:
         self._slot_noise, pilot_noise = noise or KeptNoise()
         self.model, self.reference, self.m = request.model, request.reference, request.m
-        data = _checks.like_simulations(self.model, request.data)
+        data = self.model.output.rounded(request.data)
         self.data_is_finite = all_finite(data)
         self.data = jnp.where(self.data_is_finite, data, 0)
         self.streams = Streams.of(request.key)
@@ -88,7 +90,7 @@ class Problem:
         # A search calls these from several places; this way they are traced once.
         self.context = jax.jit(self._context)
         self.slots = jax.jit(self._slots)
-        self.smoothed_rank = jax.jit(self._smoothed_rank, static_argnums=1)
+        self.smoothed_rank = jax.jit(self._smoothed_rank)
 
     def noise(self) -> KeptNoise:
         """For work that visits many values of θ, where keeping it pays."""
@@ -119,7 +121,7 @@ class Problem:
     def pvalue(self, slots: Slots) -> jax.Array:
         return ranks.pvalue(self.streams.ties, slots.values, valid=slots.valid)
 
-    def fit_pvalue(self, context: Any, summaries: Summaries) -> jax.Array:
+    def fit_pvalue(self, context: Tree, summaries: Summaries) -> jax.Array:
         return self.pvalue(summaries.slots(self.reference.unlikeness(context, summaries.values)))
 
     def _smoothed_rank(self, vector: jax.Array, tau: ranks.Tau | None) -> jax.Array:
@@ -152,10 +154,10 @@ class Problem:
             batch_size=self.search_points,
         )
 
-    def _context(self, vector: jax.Array) -> Any:
+    def _context(self, vector: jax.Array) -> Tree:
         return self.reference.prepare(self.model.safe_theta(vector)[0], self.pilot)
 
-    def summaries(self, vector: jax.Array, context: Any, data: Any = None) -> Summaries:
+    def summaries(self, vector: jax.Array, context: Tree, data: ArrayLike = None) -> Summaries:
         """Those of all slots, given the context at the same θ. `data` replaces the observed."""
         on_batch = functools.partial(
             self._summarise, vector, context, self.data if data is None else data
@@ -167,7 +169,7 @@ class Problem:
         return found._replace(valid=found.valid & self.model.allows(vector))
 
     def _summarise(
-        self, vector: jax.Array, context: Any, data: jax.Array, slots: jax.Array
+        self, vector: jax.Array, context: Tree, data: jax.Array, slots: jax.Array
     ) -> Summaries:
         keys, noise = _blocking.rows_of((self._run_keys, self._slot_noise), slots)
         runs, succeeded, failures = draw(self.model, self.model.safe_theta(vector)[0], keys, noise)
@@ -180,5 +182,5 @@ class Problem:
             summaries, succeeded[:, 1:].all(1), succeeded[:, 0] | (slots == 0), failures[:, 0]
         )
 
-    def combine(self, context: Any, summaries: Summaries) -> Slots:
+    def combine(self, context: Tree, summaries: Summaries) -> Slots:
         return summaries.slots(self.reference.combine(context, summaries.values))

@@ -1,12 +1,11 @@
 """The least rank that a search finds with some entries of θ held fixed."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from rankest_jax import optimizers
+from rankest_jax._types import Tree
 from rankest_jax.inference._problem import Problem
 from rankest_jax.inference._search import Search, problem_objective
 
@@ -20,7 +19,7 @@ def least_rank(
     base = box.to_unit(jnp.asarray(problem.model.stand_in, float).at[held].set(values))
     objective = problem_objective(problem, search.tau).restricted(base, free)
 
-    def from_seed(state: Any) -> Any:
+    def from_seed(state: Tree) -> Tree:
         index, least = state
         ended, _ = optimizers.minimize(
             problem.streams.optimizer, search.optimizer, objective, seeds[index, free]

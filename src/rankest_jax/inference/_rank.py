@@ -2,17 +2,19 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from rankest_jax import ranks
-from rankest_jax._arrays import as_key, check_size
+from rankest_jax._arrays import check_size
 from rankest_jax._autodiff import frozen
 from rankest_jax._batching import in_turns
+from rankest_jax._keys import as_key
 from rankest_jax._sharding import shared
+from rankest_jax._types import ArrayLike, Key, stored_as
 from rankest_jax.inference import _checks
 from rankest_jax.inference._metering import metered
 from rankest_jax.inference._problem import Problem
@@ -27,9 +29,9 @@ _MAX_SAMPLED_VALUES = 2**30
 
 @metered
 def rank(
-    key: jax.Array,
+    key: Key,
     model: Model,
-    data: Any,
+    data: ArrayLike,
     theta: Theta,
     *,
     m: int | None = None,
@@ -66,9 +68,9 @@ def rank(
 
 @metered
 def pvalue(
-    key: jax.Array,
+    key: Key,
     model: Model,
-    data: Any,
+    data: ArrayLike,
     theta: Theta,
     *,
     m: int | None = None,
@@ -86,9 +88,9 @@ def pvalue(
 
 @metered
 def reference_values(
-    key: jax.Array,
+    key: Key,
     model: Model,
-    data: Any,
+    data: ArrayLike,
     theta: Theta,
     *,
     m: int | None = None,
@@ -106,9 +108,9 @@ def reference_values(
 
 @metered
 def smoothed_rank(
-    key: jax.Array,
+    key: Key,
     model: Model,
-    data: Any,
+    data: ArrayLike,
     theta: Theta,
     *,
     tau: ranks.Tau | None = None,
@@ -129,6 +131,7 @@ def smoothed_rank(
     )
 
 
+@stored_as("rankest_jax")
 class Samples(NamedTuple):
     """`alternatives` and `extras`, each a stack of data sets."""
 
@@ -140,12 +143,12 @@ class Samples(NamedTuple):
 
 @metered
 def sample(
-    key: jax.Array, model: Model, theta: Theta, *, m: int | None = None, mesh: Mesh | None = None
+    key: Key, model: Model, theta: Theta, *, m: int | None = None, mesh: Mesh | None = None
 ) -> Samples:
     """The data sets that the other verbs simulate from `key`. One that never succeeded is NaN."""
     model = _checks.check_model(model, theta)
     key, vector = as_key(key), _checks.check_theta(model, theta)
-    m = _checks.check_m(m, model.output_type().size if m is None else 1)
+    m = _checks.check_m(m, model.output.sample.size if m is None else 1)
     return _sample(key, model.unprobed(), vector, m, _checks.check_mesh(model, mesh))
 
 
@@ -167,16 +170,16 @@ def _reference_values(request: Request, vector: jax.Array) -> jax.Array:
     return jnp.where(problem.is_sound(vector) & slots.valid, slots.values, jnp.nan)
 
 
-@functools.partial(jax.jit, static_argnames="tau")
+@jax.jit
 def _smoothed_rank(request: Request, vector: jax.Array, tau: ranks.Tau | None) -> jax.Array:
     problem = Problem(request)
     # Multiplying marks the gradient too, where `where` would leave a plausible zero.
     return problem.smoothed_rank(vector, tau) * jnp.where(problem.is_sound(vector), 1, jnp.nan)
 
 
-@functools.partial(jax.jit, static_argnames=("m", "mesh"))
-def _sample(key: jax.Array, model: Model, vector: jax.Array, m: int, mesh: Mesh | None) -> Samples:
-    shape = (2 * m, *model.output_type().shape)
+@jax.jit(static_argnames=("m", "mesh"))
+def _sample(key: Key, model: Model, vector: jax.Array, m: int, mesh: Mesh | None) -> Samples:
+    shape = (2 * m, *model.output.sample.shape)
     check_size(shape, _MAX_SAMPLED_VALUES, "The samples", "Use a smaller m.")
     theta, allowed = model.safe_theta(vector)
     keys = Streams.of(key).slot_keys(m)[:, :2]
@@ -184,4 +187,5 @@ def _sample(key: jax.Array, model: Model, vector: jax.Array, m: int, mesh: Mesh 
     runs = jax.vmap(jax.vmap(jnp.where, (0, 0, None)), (0, 0, None))(
         succeeded & allowed, runs, jnp.nan
     )
+    runs = model.output.restored(runs)
     return Samples(runs[1:, 0], runs[:, 1])

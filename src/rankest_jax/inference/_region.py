@@ -15,6 +15,7 @@ from rankest_jax import ranks
 from rankest_jax._arrays import all_finite, is_traced
 from rankest_jax._blocking import map_each
 from rankest_jax._sharding import device_count, shared
+from rankest_jax._types import Array, ArrayLike, Key, Numeric, Tree, stored_as
 from rankest_jax.inference import _grid
 from rankest_jax.inference._checks import check_progress
 from rankest_jax.inference._jobs import Jobs, no_preparation
@@ -33,6 +34,7 @@ _RANKS_PER_PROJECTED_POINT = 20
 _FLOOD_PIECE = 6
 
 
+@stored_as("rankest_jax")
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Region:
@@ -50,10 +52,10 @@ class Region:
     """Whether the region touches an end of the grid that is not a bound."""
     coarse: jax.Array
     """Whether even the finest grid that is chosen for the user is coarser than the region."""
-    labels: tuple[str, ...] = dataclasses.field(metadata={"static": True})
-    level: float = dataclasses.field(metadata={"static": True})
+    labels: tuple[str, ...] = jax.tree.static()
+    level: float = jax.tree.static()
     """The level attained, ⌈level · m⌉/m."""
-    m: int = dataclasses.field(metadata={"static": True})
+    m: int = jax.tree.static()
 
     @property
     def grid(self) -> dict[str, jax.Array]:
@@ -64,7 +66,7 @@ class Region:
         """A description of the region. For a batch, a list of them."""
         if np.ndim(self.volume):
             return [member.message for member in members(self, len(self.volume))]
-        if np.isnan(self.volume):
+        if math.isnan(self.volume):
             return "The data or the grid is not finite."
         if not self.mask.any():
             return (
@@ -84,9 +86,9 @@ class Region:
 
 @metered
 def region(
-    key: jax.Array,
+    key: Key,
     model: Model,
-    data: Any,
+    data: ArrayLike,
     *,
     grid: Mapping[str, Any] | None = None,
     project: Sequence[str] | None = None,
@@ -159,9 +161,9 @@ def _keep_noise(request: Request, options: Any) -> KeptNoise:
     return Problem(request).noise()
 
 
-@functools.partial(jax.jit, static_argnames="entries")
+@jax.jit(static_argnames="entries")
 def _ranks(
-    request: Request, options: Any, noise: Any, indices: Any, entries: tuple[int, ...]
+    request: Request, options: Any, noise: Any, indices: Array, entries: tuple[int, ...]
 ) -> jax.Array:
     (axes, profile), problem = options, Problem(request.on_one_device(), noise)
 
@@ -176,9 +178,14 @@ def _ranks(
     return shared(functools.partial(map_each, rank_at, limit=limit), indices, request.mesh)
 
 
-@functools.partial(jax.jit, static_argnames=("entries", "highest"))
+@jax.jit(static_argnames=("entries", "highest"))
 def _region(
-    request: Request, axes: Any, entries: tuple[int, ...], highest: int, found: Any, coarse: Any
+    request: Request,
+    axes: Any,
+    entries: tuple[int, ...],
+    highest: int,
+    found: Tree,
+    coarse: Numeric,
 ) -> Region:
     box, shape = request.model.box, tuple(map(len, axes))
     sound = all_finite((request.data, axes))

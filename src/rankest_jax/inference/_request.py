@@ -7,9 +7,12 @@ import jax
 from jax.sharding import Mesh
 
 from rankest_jax import _blocking
-from rankest_jax._arrays import as_count, as_key, is_traced
+from rankest_jax._arrays import as_count, is_traced
+from rankest_jax._keys import as_key
+from rankest_jax._types import ArrayLike, Key
 from rankest_jax.inference import _checks
 from rankest_jax.model import Model
+from rankest_jax.parameters import Theta
 from rankest_jax.references import Reference
 from rankest_jax.references._simulated_score import SimulatedScore
 from rankest_jax.sampling import runs_per_unit
@@ -20,29 +23,29 @@ from rankest_jax.sampling import runs_per_unit
 class Request:
     """What crosses into compiled code."""
 
-    key: jax.Array
+    key: Key
     model: Model
-    data: Any
+    data: ArrayLike
     reference: Reference
-    m: int = dataclasses.field(metadata={"static": True})
-    batch_size: int | None = dataclasses.field(metadata={"static": True})
-    mesh: Mesh | None = dataclasses.field(metadata={"static": True})
+    m: int = jax.tree.static()
+    batch_size: int | None = jax.tree.static()
+    mesh: Mesh | None = jax.tree.static()
 
     @classmethod
     def of(
         cls,
         key: Any,
         model: Any,
-        data: Any,
-        theta: Any = None,
+        data: ArrayLike,
+        theta: Theta = None,
         m: Any = None,
         reference: Any = None,
         batch_size: Any = None,
         mesh: Any = None,
-    ) -> "Request":
+    ) -> Request:
         """A model without bounds takes the form of its parameters from `theta`."""
         key, model = as_key(key), _checks.check_model(model, theta)
-        data, reference = _checks.check_data(data), _checks.check_reference(reference)
+        data, reference = _checks.check_data(model, data), _checks.check_reference(model, reference)
         # The data may be tied to one device, and all of them need it.
         if (mesh := _checks.check_mesh(model, mesh)) and not is_traced(data):
             data = jax.device_get(data)
@@ -80,6 +83,6 @@ class Request:
     def search_points(self) -> int:
         return min(self.points_per_batch, _blocking.for_device().search_points)
 
-    def on_one_device(self) -> "Request":
+    def on_one_device(self) -> Request:
         """For work inside a job that is itself shared out."""
         return dataclasses.replace(self, mesh=None)

@@ -8,10 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rankest_jax._types import stored_as
 from rankest_jax.inference._tables import Tabular, is_single, members
 from rankest_jax.parameters import Layout, Theta
 
 
+@stored_as("rankest_jax")
 class Status(enum.IntEnum):
     """How a search ended. Results hold it as an integer array, so that it survives `vmap`."""
 
@@ -57,6 +59,7 @@ _REJECTED_AT_A_BOUND = (
 )
 
 
+@stored_as("rankest_jax")
 class Trace(NamedTuple):
     """The optimiser's path. Rows from `steps` on repeat the estimate."""
 
@@ -65,6 +68,7 @@ class Trace(NamedTuple):
     steps: jax.Array
 
 
+@stored_as("rankest_jax")
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Estimate(Tabular):
@@ -88,8 +92,9 @@ class Estimate(Tabular):
     simulations: Any
     """How many runs were made, if they were counted: for an eager call with a Python simulator, a
     budget or a progress bar."""
-    layout: Layout = dataclasses.field(metadata={"static": True})
-    m: int = dataclasses.field(metadata={"static": True})
+    _: dataclasses.KW_ONLY
+    layout: Layout = jax.tree.static()
+    m: int = jax.tree.static()
 
     @property
     def theta(self) -> Theta:
@@ -147,6 +152,7 @@ class Estimate(Tabular):
         return is_single(self.status)
 
 
+@stored_as("rankest_jax")
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Fit(Estimate):
@@ -160,8 +166,8 @@ class Fit(Estimate):
     """Whether the region was enlarged because the model fits poorly."""
     derived_rows: jax.Array
     """The estimate, the lower and the upper end of each derived quantity."""
-    derived_names: tuple[str, ...] = dataclasses.field(metadata={"static": True})
-    level: float = dataclasses.field(metadata={"static": True})
+    derived_names: tuple[str, ...] = jax.tree.static()
+    level: float = jax.tree.static()
     """The level attained, ⌈level · m⌉/m."""
 
     @property
@@ -189,7 +195,7 @@ class Fit(Estimate):
         if self.reaches_bound.any():
             labels = np.array(self.layout.labels)[np.asarray(self.reaches_bound)]
             remarks.append(f"A bound, not the data, ends the interval of {', '.join(labels)}.")
-        if self.rejected and np.isnan(self.low).all():
+        if self.rejected and jnp.isnan(self.low).all():
             remarks.append("No θ comes near enough to give intervals.")
         if self.widened:
             remarks.append("The fit is poor, so the intervals were widened.")

@@ -1,17 +1,19 @@
 """The roots of the simulated score from several starts, and the choice among them."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
+lazy import optax
 
 from rankest_jax import optimizers, ranks
 from rankest_jax._linalg import times
+from rankest_jax._types import Key, Numeric
 from rankest_jax.inference._linearisation import Site
 from rankest_jax.optimizers import Objective, Optimizer, Path, State
 from rankest_jax.optimizers._evolution import separated_best
+from rankest_jax.optimizers._gauss_newton import Memory
 
 _STARTS, _MOST_RUNS = 6, 12
 # A place that the scan finds at most so many times as unlike the data may be another mode.
@@ -40,15 +42,15 @@ class _Runs(NamedTuple):
     """The starts that may still give a better root."""
     rivals: jax.Array
     """Those that may lie in another mode."""
-    retried: Any
+    retried: Numeric
     least: jax.Array
     best: tuple[State, Path]
     roots: Roots
-    made: Any
+    made: Numeric
 
 
 def find_roots(
-    key: jax.Array,
+    key: Key,
     optimizer: Optimizer,
     objective: Objective,
     init: jax.Array | None,
@@ -67,7 +69,7 @@ def find_roots(
         choosing = runs.waiting.any()
         index = jnp.where(choosing, runs.waiting.argmax(), runs.rivals.argmax())
         state, _ = ended = run(runs.starts[index])
-        site, point = state.memory.best.context, state.best_point
+        site, point = Memory.of(objective, state).best.context, state.best_point
         defined = jnp.isfinite(state.best_value)
         oddness = jnp.where(defined, _oddness(site), jnp.inf)
         oddness += _UNCONVERGED_PENALTY * ~state.converged
@@ -107,7 +109,7 @@ def find_roots(
     blank = optax.tree.zeros_like(jax.eval_shape(run, starts[0]))
     rows = (
         blank[0].point,
-        blank[0].memory.best.context.context.triangle,
+        Memory.of(objective, blank[0]).best.context.context.triangle,
         jnp.array(jnp.inf, float),
     )
     roots = Roots(*(jnp.broadcast_to(row, (_MOST_RUNS, *row.shape)) for row in rows))

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from rankest_jax import optimizers, ranks
+from rankest_jax._types import Key, Numeric, Tree
 from rankest_jax.inference import _checks
 from rankest_jax.inference._linearisation import with_linearisation
 from rankest_jax.inference._problem import Problem, Summaries
@@ -17,8 +18,9 @@ from rankest_jax.inference._scan import promising, scan_box
 from rankest_jax.inference._smoothness import has_true_slope
 from rankest_jax.model import Model
 from rankest_jax.optimizers import Objective, Optimizer, Path
-from rankest_jax.optimizers._gauss_newton import NEEDS_LINEARISATION, GaussNewton
+from rankest_jax.optimizers._gauss_newton import NEEDS_LINEARISATION, GaussNewton, Memory
 from rankest_jax.optimizers._gradient import Gradient
+from rankest_jax.parameters import Theta
 from rankest_jax.references._simulated_score import SimulatedScore
 
 MAX_SEARCHED_PARAMETERS, MAX_LOCAL_PARAMETERS = 50, 1000
@@ -38,12 +40,12 @@ def problem_objective(problem: Problem, tau: ranks.Tau | None) -> Objective:
 class Search:
     """The checked options of a search."""
 
-    init: Any
-    optimizer: Optimizer = dataclasses.field(metadata={"static": True})
-    tau: ranks.Tau | None = dataclasses.field(metadata={"static": True})
+    init: Theta
+    tau: ranks.Tau | None
+    optimizer: Optimizer = jax.tree.static()
 
     @classmethod
-    def of(cls, request: Request, init: Any, optimizer: Any, tau: Any) -> "Search":
+    def of(cls, request: Request, init: Theta, optimizer: Any, tau: Any) -> Search:
         model, is_score = request.model, request.is_score
         check_searchable(model, is_local=init is not None and not is_score)
         if init is None and not model.box.is_finite:
@@ -64,7 +66,7 @@ class Search:
         if isinstance(optimizer, GaussNewton) and not is_score:
             raise ValueError(NEEDS_LINEARISATION)
         start = None if init is None else _checks.check_theta(model, init, "init")
-        return cls(start, optimizer, _checks.check_tau(tau))
+        return cls(start, _checks.check_tau(tau), optimizer)
 
 
 def check_searchable(model: Model, is_local: bool) -> None:
@@ -81,7 +83,7 @@ class Found(NamedTuple):
 
     estimate: Estimate
     state: optimizers.State
-    context: Any
+    context: Tree
     summaries: Summaries
     tried: Path
     roots: Roots | None
@@ -101,10 +103,14 @@ def find(problem: Problem, search: Search, all_modes: bool = False) -> Found:
     all_modes &= isinstance(problem.reference, SimulatedScore)
     start = None if search.init is None else box.to_unit(search.init)
     close = promising(problem, start) if start is None or all_modes else None
-    state, path, scanned, roots = descent = _descend(problem, search, start, close, all_modes)
+    smoothed = problem_objective(problem, search.tau)
+    descent = _descend(problem.streams.optimizer, smoothed, search, start, close, all_modes)
+    state, path, scanned, roots = descent
 
     vector, by_roots = box.from_unit(state.best_point), isinstance(search.optimizer, GaussNewton)
-    context = state.memory.best.context.context if by_roots else problem.context(vector)
+    context = (
+        Memory.of(smoothed, state).best.context.context if by_roots else problem.context(vector)
+    )
     summaries = problem.summaries(vector, context)
     has_start = jnp.isfinite(close.values.min()) if close and start is None else True
     estimate = _judged(problem, search, descent, context, summaries, has_start)
@@ -113,11 +119,16 @@ def find(problem: Problem, search: Search, all_modes: bool = False) -> Found:
 
 
 def _descend(
-    problem: Problem, search: Search, start: jax.Array | None, close: Path | None, all_modes: bool
+    key: Key,
+    smoothed: Objective,
+    search: Search,
+    start: jax.Array | None,
+    close: Path | None,
+    all_modes: bool,
 ) -> _Descent:
     """From `start`, or without one from the places `close`."""
-    key, smoothed = problem.streams.optimizer, problem_objective(problem, search.tau)
-    scanned, roots = Path(jnp.zeros((0, problem.model.box.size)), jnp.zeros(0)), None
+    size = close.points.shape[1] if close else len(search.init)
+    scanned, roots = Path(jnp.zeros((0, size)), jnp.zeros(0)), None
     if isinstance(search.optimizer, GaussNewton):
         state, path, roots = find_roots(key, search.optimizer, smoothed, start, close, all_modes)
         return _Descent(state, path, scanned, roots)
@@ -135,9 +146,9 @@ def _judged(
     problem: Problem,
     search: Search,
     descent: _Descent,
-    context: Any,
+    context: Tree,
     summaries: Summaries,
-    has_start: Any,
+    has_start: Numeric,
 ) -> Estimate:
     """The estimate where `descent` ended, given the context and the summaries there."""
     box, (state, path, *_) = problem.model.box, descent

@@ -6,8 +6,10 @@ from typing import Any
 
 import jax
 import numpy as np
+lazy import pandas
 
 from rankest_jax._arrays import is_traced
+from rankest_jax._types import Array, Tree
 
 
 class Tabular(abc.ABC):
@@ -25,8 +27,6 @@ class Tabular(abc.ABC):
 
     def to_frame(self) -> Any:
         """The table as a pandas DataFrame, indexed by parameter. It needs pandas."""
-        import pandas
-
         if not self._is_single():
             raise ValueError(
                 "to_frame needs one concrete result. Take one from a batch with "
@@ -52,12 +52,12 @@ class Tabular(abc.ABC):
         return f"<table><tr>{'</tr><tr>'.join(rows)}</tr></table>{tags('p', self._notes())}"
 
 
-def is_single(scalar: Any) -> bool:
+def is_single(scalar: Array) -> bool:
     """Whether a result with this scalar field is one concrete result, to be put in words."""
     return isinstance(scalar, jax.Array | np.ndarray) and not is_traced(scalar) and not scalar.ndim
 
 
-def members(batch: Any, count: int) -> list[Any]:
+def members(batch: Tree, count: int) -> list[Any]:
     """The results that `vmap` stacked."""
     batch = jax.device_get(batch)
     return [jax.tree.map(lambda leaf, i=i: leaf[i], batch) for i in range(count)]
@@ -77,5 +77,6 @@ def table(labels: tuple[str, ...], columns: dict[str, Any]) -> str:
     cells = _cells(labels, columns)
     first, *others = (max(map(len, column)) for column in zip(*cells, strict=True))
     return "\n".join(
-        "  ".join([name.ljust(first), *map(str.rjust, values, others)]) for name, *values in cells
+        "  ".join([name.ljust(first), *map(str.rjust, values, others, strict=True)])
+        for name, *values in cells
     )

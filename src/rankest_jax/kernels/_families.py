@@ -11,11 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rankest_jax._arrays import is_traced
-from rankest_jax._autodiff import clip
+from rankest_jax._arrays import as_floats, is_traced
+from rankest_jax._tracing import Traced, Untraced
+from rankest_jax._types import ArrayLike, Tree
 
-KernelFunction = Callable[[jax.Array, jax.Array], jax.Array]
-Profile = Callable[[jax.Array], jax.Array]
+type KernelFunction = Callable[[jax.Array, jax.Array], jax.Array]
+type Profile = Callable[[jax.Array], jax.Array]
 
 
 class Kernel(abc.ABC):
@@ -24,13 +25,17 @@ class Kernel(abc.ABC):
     @abc.abstractmethod
     def __call__(self, x: jax.Array, y: jax.Array) -> jax.Array: ...
 
-    def __add__(self, other: Any) -> "Kernel":
+    def traced(self, row: jax.ShapeDtypeStruct) -> Kernel:
+        """The same kernel, with any function of the user's as it is now, for rows like `row`."""
+        return self
+
+    def __add__(self, other: Any) -> Kernel:
         # The built-in `sum` starts from 0.
         if isinstance(other, int) and other == 0:
             return self
         return Sum((self, as_kernel(other)), (1.0, 1.0))
 
-    def __mul__(self, weight: float) -> "Kernel":
+    def __mul__(self, weight: float) -> Kernel:
         return Sum((self,), (_positive(weight, "A kernel's weight", max_ndim=0),))
 
     __radd__ = __add__
@@ -42,8 +47,8 @@ class Kernel(abc.ABC):
 class Radial(Kernel):
     """`profile(‖(x − y) / bandwidth‖²)`."""
 
-    bandwidth: Any
-    profile: Profile = dataclasses.field(metadata={"static": True})
+    bandwidth: ArrayLike
+    profile: Profile = jax.tree.static()
 
     def __call__(self, x: jax.Array, y: jax.Array) -> jax.Array:
         difference = jnp.ravel(jnp.subtract(x, y))
@@ -69,6 +74,9 @@ class Sum(Kernel):
     def __call__(self, x: jax.Array, y: jax.Array) -> jax.Array:
         return self.total(lambda term: term(x, y))
 
+    def traced(self, row: jax.ShapeDtypeStruct) -> Kernel:
+        return Sum(tuple(term.traced(row) for term in self.terms), self.weights)
+
     def total(self, linear: Callable[[Kernel], jax.Array]) -> jax.Array:
         """Something that is linear in the kernel, from its value for each term."""
         parts = [w * linear(term) for w, term in zip(self.weights, self.terms, strict=True)]
@@ -78,7 +86,12 @@ class Sum(Kernel):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Function(Kernel):
-    function: KernelFunction = dataclasses.field(metadata={"static": True})
+    function: Untraced | Traced
+
+    def traced(self, row: jax.ShapeDtypeStruct) -> Kernel:
+        if isinstance(self.function, Traced):
+            return self
+        return Function(Traced.of(self.function, row, row, source=self.function))
 
     def __call__(self, x: jax.Array, y: jax.Array) -> jax.Array:
         value = jnp.asarray(self.function(x, y))
@@ -87,7 +100,7 @@ class Function(Kernel):
                 f"A kernel function takes two rows and returns one number; got shape "
                 f"{value.shape}. Sum over the columns."
             )
-        return value.reshape(()).astype(jnp.result_type(x, 1.0))
+        return as_floats(value, "A kernel's value").reshape(()).astype(jnp.result_type(x, 1.0))
 
 
 def as_kernel(kernel: Kernel | KernelFunction) -> Kernel:
@@ -101,10 +114,10 @@ def as_kernel(kernel: Kernel | KernelFunction) -> Kernel:
         raise TypeError(
             f"kernel must be like kernels.rbf(1.0), or a function of two rows; got {kernel!r}."
         )
-    return Function(kernel)
+    return Function(Untraced(kernel))
 
 
-def rbf(bandwidth: Any) -> Kernel:
+def rbf(bandwidth: ArrayLike) -> Kernel:
     """The Gaussian kernel exp(−r²/2), where r = ‖(x − y) / bandwidth‖.
 
     Here and in the other kernels, `bandwidth` is one number or one for each column.
@@ -115,12 +128,12 @@ def rbf(bandwidth: Any) -> Kernel:
     return _radial(bandwidth, gaussian_profile)
 
 
-def laplace(bandwidth: Any) -> Kernel:
+def laplace(bandwidth: ArrayLike) -> Kernel:
     """The Laplace kernel exp(−r), where r = ‖(x − y) / bandwidth‖ in the Euclidean norm."""
     return _radial(bandwidth, _laplace_profile)
 
 
-def matern(bandwidth: Any, nu: float = 1.5) -> Kernel:
+def matern(bandwidth: ArrayLike, nu: float = 1.5) -> Kernel:
     """The Matérn kernel of smoothness `nu`, with s = √(2ν) ‖(x − y) / bandwidth‖.
 
     It is exp(−s) for ν = 0.5, (1 + s) exp(−s) for 1.5, and (1 + s + s²/3) exp(−s) for 2.5.
@@ -131,7 +144,7 @@ def matern(bandwidth: Any, nu: float = 1.5) -> Kernel:
     return _radial(bandwidth, profiles[nu])
 
 
-def imq(bandwidth: Any) -> Kernel:
+def imq(bandwidth: ArrayLike) -> Kernel:
     """The inverse multiquadric kernel 1/√(1 + r²), where r = ‖(x − y) / bandwidth‖."""
     return _radial(bandwidth, _imq_profile)
 
@@ -141,11 +154,11 @@ def energy() -> Kernel:
     return _radial(1.0, _energy_profile)
 
 
-def _radial(bandwidth: Any, profile: Profile) -> Radial:
+def _radial(bandwidth: ArrayLike, profile: Profile) -> Radial:
     return Radial(_positive(bandwidth, "bandwidth", max_ndim=1), profile)
 
 
-def _positive(value: Any, name: str, max_ndim: int) -> Any:
+def _positive(value: Any, name: str, max_ndim: int) -> Tree:
     """`value` as a float or a tuple of floats, so that kernels hash and compare by value."""
     if is_traced(value):
         return value
@@ -173,7 +186,7 @@ def _laplace_profile(squared: jax.Array) -> jax.Array:
 
 def _matern_distance(squared: jax.Array, nu: float) -> jax.Array:
     # The kernel is 0 long before this cap, which keeps ∞ · 0 away.
-    return math.sqrt(2 * nu) * _root(clip(squared, high=1e6))
+    return math.sqrt(2 * nu) * _root(jnp.clip(squared, max=1e6))
 
 
 def _matern32_profile(squared: jax.Array) -> jax.Array:

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from rankest_jax._linalg import times
+from rankest_jax._types import Tree
 from rankest_jax.kernels._families import Kernel, Profile, Radial, Sum
 from rankest_jax.kernels._gram import Form, Tiles
 
@@ -20,7 +21,7 @@ def _squared_distances(rows: jax.Array, others: jax.Array, widths: jax.Array) ->
     """Column by column, which XLA runs several times faster than a sum over a third axis."""
 
     @jax.checkpoint
-    def add_column(total: jax.Array, column: Any) -> tuple[jax.Array, None]:
+    def add_column(total: jax.Array, column: Tree) -> tuple[jax.Array, None]:
         left, right, factor = column
         # Subtracting before scaling is exact for close rows, however far they are from zero.
         return total + ((left[:, None] - right) * factor) ** 2, None

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rankest_jax import _blocking
+from rankest_jax._types import Tree
 
 # Matrix products are fastest on sides that are a multiple of this.
 _LANES = 16
@@ -26,13 +27,13 @@ class Tiling(NamedTuple):
     pairs_per_step: int
 
     @classmethod
-    def of(cls, x_rows: int, y_rows: int, cost: int = 1) -> "Tiling":
+    def of(cls, x_rows: int, y_rows: int, cost: int = 1) -> Tiling:
         """`cost` is how many numbers are held for each kernel value."""
         blocking, longer = _blocking.for_device(), max(x_rows, y_rows)
         budget = max(blocking.kernel_values // cost, _LANES**2)
         largest = min(blocking.tile_rows, math.isqrt(budget))
 
-        def with_size(size: int) -> "Tiling":
+        def with_size(size: int) -> Tiling:
             tiles = _blocking.ceil_div(x_rows, size), _blocking.ceil_div(y_rows, size)
             pairs = sum(tiles) * (sum(tiles) + 1) // 2
             steps = _blocking.even_split(pairs, budget // size**2)
@@ -62,7 +63,7 @@ class Tiles(NamedTuple):
     """(batch, tiles, size): 0 on padding, else 1."""
 
     @classmethod
-    def of(cls, x: jax.Array, y: jax.Array, cost: int = 1) -> "Tiles":
+    def of(cls, x: jax.Array, y: jax.Array, cost: int = 1) -> Tiles:
         tiling = Tiling.of(x.shape[1], y.shape[1], cost)
         rows, masks = [], []
         for part, count in zip((x, y), tiling.tiles, strict=True):
@@ -89,7 +90,7 @@ def gram_mmd2(tiles: Tiles, form: Form, surplus: tuple[float, float]) -> jax.Arr
     weights = jnp.asarray(np.outer(signed_means, signed_means) * (1 + np.diag(surplus)), dtype)
     mask = tiles.mask[0]
 
-    def take(operand: Any, chosen: jax.Array) -> Any:
+    def take(operand: Tree, chosen: jax.Array) -> Tree:
         # One batch axis: with two, XLA's fused CPU kernels take twice as long.
         flat = (count * jnp.arange(batch)[:, None] + chosen).ravel()
         return jax.tree.map(
@@ -98,7 +99,7 @@ def gram_mmd2(tiles: Tiles, form: Form, surplus: tuple[float, float]) -> jax.Arr
         )
 
     @jax.checkpoint
-    def add_step(carry: Any, step: jax.Array) -> tuple[Any, None]:
+    def add_step(carry: Tree, step: jax.Array) -> tuple[Any, None]:
         total, level = carry
         # Walking the diagonals cyclically meets each unordered pair of tiles once.
         pairs = step * tiling.pairs_per_step + jnp.arange(tiling.pairs_per_step)

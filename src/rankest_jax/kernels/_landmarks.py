@@ -1,11 +1,12 @@
 """An approximate MMD² in linear time, from Nyström features (Williams and Seeger)."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from rankest_jax import _blocking
+from rankest_jax._types import Tree
 from rankest_jax.kernels._families import Kernel
 from rankest_jax.kernels._forms import kernel_matrix
 
@@ -24,7 +25,7 @@ class Landmarks(NamedTuple):
     whitener: jax.Array
 
     @classmethod
-    def of(cls, kernel: Kernel, rows: jax.Array) -> "Landmarks":
+    def of(cls, kernel: Kernel, rows: jax.Array) -> Landmarks:
         gram = _centre(_centre(kernel_matrix(kernel, rows, rows)).T)
         size, identity = jnp.trace(gram) / len(rows), jnp.eye(len(rows), dtype=gram.dtype)
         factor = jnp.linalg.cholesky(gram + _RIDGE * jnp.where(size > 0, size, 1) * identity)
@@ -37,13 +38,13 @@ class Landmarks(NamedTuple):
     def _whiten(self, values: jax.Array) -> jax.Array:
         return jnp.inner(_centre(values), self.whitener, precision="highest")
 
-    def _embed(self, sample: jax.Array, unbiased: bool) -> tuple[jax.Array, Any]:
+    def _embed(self, sample: jax.Array, unbiased: bool) -> tuple[jax.Array, Tree]:
         """The mean kernel value at each landmark, and what its sampling noise adds to MMD²."""
         pieces, size = _blocking.even_split(len(sample), _blocking.for_device().tile_rows)
         mask = (jnp.arange(pieces * size) < len(sample)).reshape(pieces, size)
 
         @jax.checkpoint
-        def sums(piece: Any) -> tuple[jax.Array, Any]:
+        def sums(piece: Tree) -> tuple[jax.Array, Tree]:
             values = kernel_matrix(self.kernel, piece[0], self.rows) * piece[1][:, None]
             return values.sum(0), (self._whiten(values) ** 2).sum() if unbiased else 0.0
 

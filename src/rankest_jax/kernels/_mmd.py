@@ -1,14 +1,16 @@
 """`mmd2`, and the choice of the fastest way that is exact to rounding."""
 
 import functools
-from typing import Any
+import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from rankest_jax import _blocking
-from rankest_jax._arrays import as_columns, as_floats
-from rankest_jax._autodiff import clip
+from rankest_jax._arrays import as_array, as_columns, as_floats, as_real_parts
+from rankest_jax._frames import Labels, is_frame
+from rankest_jax._types import Array, ArrayLike, Tree
 from rankest_jax.kernels import _forms, _gram, _quadrature
 from rankest_jax.kernels._batching import chunked_under_vmap
 from rankest_jax.kernels._families import (
@@ -21,18 +23,22 @@ from rankest_jax.kernels._families import (
     gaussian_profile,
 )
 
-Surplus = tuple[float, float]
+type Surplus = tuple[float, float]
 
 
-def mmd2(x: Any, y: Any, *, kernel: Kernel | KernelFunction, unbiased: bool = False) -> jax.Array:
+def mmd2(
+    x: ArrayLike, y: ArrayLike, *, kernel: Kernel | KernelFunction, unbiased: bool = False
+) -> jax.Array:
     """The squared maximum mean discrepancy: mean k(x, x′) + mean k(y, y′) − 2 mean k(x, y).
 
     It is exact to rounding, differentiable, and needs memory linear in the number of rows, under
     `vmap` too. A NaN or an infinity in either sample gives NaN.
 
     Args:
-        x: A sample. Axis 0 counts rows, and the other axes make up a row.
-        y: A sample with as many columns, and any number of rows.
+        x: A sample. Axis 0 counts rows, and the other axes make up a row. A complex number counts
+            as two columns.
+        y: A sample with the same columns, and any number of rows. Two DataFrames are matched by
+            their columns' names.
         kernel: One from `kernels`, or a symmetric function of two rows, each a 1-D array.
         unbiased: Leave the pairs of a row with itself out of the first two means. The result can
             then be negative; otherwise it never is.
@@ -41,10 +47,21 @@ def mmd2(x: Any, y: Any, *, kernel: Kernel | KernelFunction, unbiased: bool = Fa
     >>> print(mmd2([0.0, 2.0], [1.0], kernel=kernels.energy()))
     1.0
     """
-    return _mmd2(as_floats(x, "x"), as_floats(y, "y"), as_kernel(kernel), bool(unbiased))
+    x, y = _paired_samples(x, y)
+    row = jax.ShapeDtypeStruct((math.prod(x.shape[1:]),), np.result_type(x.dtype, y.dtype))
+    return _mmd2(x, y, as_kernel(kernel).traced(row), bool(unbiased))
 
 
-@functools.partial(jax.jit, static_argnames="unbiased")
+def _paired_samples(x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
+    """Both as floats, with their columns in one order."""
+    if is_frame(x) and is_frame(y):
+        y = Labels(columns=Labels.of(x).columns).arrange(y, "y")
+    x, y = as_array(x, "x"), as_array(y, "y")
+    convert = as_real_parts if np.iscomplexobj(x) or np.iscomplexobj(y) else as_floats
+    return convert(x, "x"), convert(y, "y")
+
+
+@jax.jit(static_argnames="unbiased")
 def _mmd2(x: jax.Array, y: jax.Array, kernel: Kernel, unbiased: bool) -> jax.Array:
     if not (x.size and y.size):
         raise ValueError(f"mmd2 needs samples that are not empty; got {x.shape} and {y.shape}.")
@@ -56,7 +73,7 @@ def _mmd2(x: jax.Array, y: jax.Array, kernel: Kernel, unbiased: bool) -> jax.Arr
             "Axis 0 counts rows."
         )
     if not unbiased:
-        value = clip(_weighted_sum(kernel, x, y, (0.0, 0.0)), low=0)
+        value = jnp.clip(_weighted_sum(kernel, x, y, (0.0, 0.0)), min=0)
     elif min(len(x), len(y)) < 2:
         raise ValueError("The unbiased MMD² needs two rows in each sample. Use unbiased=False.")
     else:
@@ -91,8 +108,8 @@ def _weighted_sum(kernel: Kernel, x: jax.Array, y: jax.Array, surplus: Surplus) 
 # Each method takes a batch of (x, y, widths).
 
 
-def _by_tiles(profile: Profile, surplus: Surplus, batch: Any) -> jax.Array:
-    def on_chunk(chunk: Any) -> jax.Array:
+def _by_tiles(profile: Profile, surplus: Surplus, batch: Tree) -> jax.Array:
+    def on_chunk(chunk: Tree) -> jax.Array:
         x, y, widths = chunk
         tiles = _gram.Tiles.of(x, y)
 
@@ -108,7 +125,7 @@ def _by_tiles(profile: Profile, surplus: Surplus, batch: Any) -> jax.Array:
     return _blocking.map_batches(on_chunk, batch, _blocking.for_device().kernel_values // values)
 
 
-def _by_quadrature(surplus: Surplus, batch: Any) -> jax.Array:
+def _by_quadrature(surplus: Surplus, batch: Tree) -> jax.Array:
     x, y, widths = batch
     nodes, few_enough = _quadrature.place_nodes(x, y, widths)
     return jax.lax.cond(

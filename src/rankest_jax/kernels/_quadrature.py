@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 
 from rankest_jax._linalg import times
+from rankest_jax._types import Tree
 
 BLOCK_NODES = 32
 # By the number of columns: on a CPU, a cell of nodes costs as much as this many rows of a Gram
@@ -57,7 +58,7 @@ def _walk(points: jax.Array, width: jax.Array, limit: int) -> Nodes:
     """Walk up through the points, laying blocks end to end and jumping over gaps."""
     spacing, margin = _spacing_and_margin(points.dtype)
 
-    def lay_block(state: Any) -> Any:
+    def lay_block(state: Tree) -> Tree:
         nodes, anchor, offset = state
         end = offset + BLOCK_NODES * spacing
         following = jnp.where((points - anchor) / width > end - margin, points, jnp.inf).min()
@@ -70,7 +71,7 @@ def _walk(points: jax.Array, width: jax.Array, limit: int) -> Nodes:
         )
         return nodes, jnp.where(gap, following, anchor), jnp.where(gap, -margin, end)
 
-    def unfinished(state: Any) -> jax.Array:
+    def unfinished(state: Tree) -> jax.Array:
         return ~state[0].complete & (state[0].blocks < limit)
 
     # A block that is never laid lies below all the data and adds nothing.

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from rankest_jax._types import Key
 from rankest_jax.model import Model
 from rankest_jax.models._simulator import Bounds, ready_model
 from rankest_jax.parameters import Theta
@@ -29,12 +30,12 @@ def sir(n: int = 10, *, bounds: Bounds | None = None) -> Model:
     return ready_model(_sir, n, {"beta": (0.05, 2), "gamma": (0.02, 0.5)}, bounds)
 
 
-def _decay(key: jax.Array, theta: Theta, n: int) -> jax.Array:
+def _decay(key: Key, theta: Theta, n: int) -> jax.Array:
     curve = theta["a"] * jnp.exp(-theta["b"] * jnp.linspace(0, 4, n))
     return curve + theta["sigma"] * jax.random.normal(key, (n,))
 
 
-def _sir(key: jax.Array, theta: Theta, n: int) -> jax.Array:
+def _sir(key: Key, theta: Theta, n: int) -> jax.Array:
     # The state is the logarithms of the susceptible and infected shares, which are nearly linear.
     def change(state: jax.Array) -> jax.Array:
         susceptible, infected = theta["beta"] * jnp.exp(state)

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from rankest_jax._autodiff import clip
+from rankest_jax._types import Key
 from rankest_jax.model import Model
 from rankest_jax.models._simulator import Bounds, exprel, ready_model
 from rankest_jax.parameters import Theta
@@ -65,19 +65,19 @@ def alpha_stable(n: int = 1000, *, bounds: Bounds | None = None) -> Model:
     return ready_model(_alpha_stable, n, box, bounds)
 
 
-def _exponential(key: jax.Array, theta: Theta, n: int) -> jax.Array:
+def _exponential(key: Key, theta: Theta, n: int) -> jax.Array:
     return jax.random.exponential(key, (n,)) / theta["rate"]
 
 
-def _normal(key: jax.Array, theta: Theta, n: int) -> jax.Array:
+def _normal(key: Key, theta: Theta, n: int) -> jax.Array:
     return theta["mu"] + theta["sigma"] * jax.random.normal(key, (n,))
 
 
-def _poisson(key: jax.Array, theta: Theta, n: int) -> jax.Array:
+def _poisson(key: Key, theta: Theta, n: int) -> jax.Array:
     return jax.random.poisson(key, theta["rate"], (n,))
 
 
-def _bivariate_normal(key: jax.Array, theta: Theta, n: int) -> jax.Array:
+def _bivariate_normal(key: Key, theta: Theta, n: int) -> jax.Array:
     first, other = jax.random.normal(key, (2, n))
     second = theta["rho"] * first + jnp.sqrt(1 - theta["rho"] ** 2) * other
     return jnp.column_stack(
@@ -85,18 +85,18 @@ def _bivariate_normal(key: jax.Array, theta: Theta, n: int) -> jax.Array:
     )
 
 
-def _gev(key: jax.Array, theta: Theta, n: int) -> jax.Array:
+def _gev(key: Key, theta: Theta, n: int) -> jax.Array:
     gumbel = jax.random.gumbel(key, (n,))
     return theta["mu"] + theta["sigma"] * gumbel * exprel(theta["xi"] * gumbel)
 
 
-def _g_and_k(key: jax.Array, theta: Theta, n: int) -> jax.Array:
+def _g_and_k(key: Key, theta: Theta, n: int) -> jax.Array:
     z = jax.random.normal(key, (n,))
     skew, tails = 1 + 0.8 * jnp.tanh(theta["g"] * z / 2), jnp.exp(theta["k"] * jnp.log(1 + z**2))
     return theta["A"] + theta["B"] * skew * z * tails
 
 
-def _alpha_stable(key: jax.Array, theta: Theta, n: int) -> jax.Array:
+def _alpha_stable(key: Key, theta: Theta, n: int) -> jax.Array:
     """With ε = 1 − α and b = β tan(πα/2), the S0 draw is
 
         (sin αV + b cos αV) / cos V · exp(εL) − b,  L = log((cos εV + b sin εV) / (W cos V)) / α.
@@ -117,7 +117,7 @@ def _alpha_stable(key: jax.Array, theta: Theta, n: int) -> jax.Array:
     cosine, sine = (1 - half**2) / (1 + half**2), 2 * half / (1 + half**2)
     b_sine = 2 * b_gap * half_over_gap / (1 + half**2)
 
-    ratio = clip(cosine + b_sine, low=edge**2) * jnp.sqrt(1 + tangent**2) / wait
+    ratio = jnp.clip(cosine + b_sine, min=edge**2) * jnp.sqrt(1 + tangent**2) / wait
     exponent = jnp.log(ratio) / theta["alpha"]
     growth = exponent * exprel(gap * exponent)
     core = tangent * cosine - sine + b_sine * (tangent - half)

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from rankest_jax._autodiff import clip
+from rankest_jax._types import Key
 from rankest_jax.model import Model
 from rankest_jax.models._simulator import Bounds, ready_model
 from rankest_jax.parameters import Theta
@@ -26,7 +26,7 @@ def private_normal(n: int = 100, *, bounds: Bounds | None = None) -> Model:
     return ready_model(_private_normal, n, {"mu": (-2, 5), "sigma": (0.1, 5)}, bounds)
 
 
-def _two_moons(key: jax.Array, theta: Theta, n: int) -> jax.Array:
+def _two_moons(key: Key, theta: Theta, n: int) -> jax.Array:
     angle_key, radius_key = jax.random.split(key)
     angle = jnp.pi * (jax.random.uniform(angle_key, (n,)) - 0.5)
     radius = 0.1 + 0.01 * jax.random.normal(radius_key, (n,))
@@ -37,7 +37,7 @@ def _two_moons(key: jax.Array, theta: Theta, n: int) -> jax.Array:
     )
 
 
-def _private_normal(key: jax.Array, theta: Theta, n: int) -> jax.Array:
+def _private_normal(key: Key, theta: Theta, n: int) -> jax.Array:
     noise = jax.random.normal(key, (n + 2,))
-    clipped = clip(theta["mu"] + theta["sigma"] * noise[2:], 0, 3)
+    clipped = jnp.clip(theta["mu"] + theta["sigma"] * noise[2:], 0, 3)
     return jnp.stack([clipped.mean(), clipped.var(ddof=1)]) + jnp.array([3, 9]) / n * noise[:2]

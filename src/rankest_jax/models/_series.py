@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from rankest_jax._autodiff import clip
+from rankest_jax._types import Key
 from rankest_jax.model import Model
 from rankest_jax.models._simulator import Bounds, ready_model
 from rankest_jax.parameters import Theta
@@ -47,7 +47,7 @@ def stochastic_volatility(n: int = 2000, *, bounds: Bounds | None = None) -> Mod
     return ready_model(_stochastic_volatility, n, box, bounds)
 
 
-def _ma2(key: jax.Array, theta: Theta, n: int) -> jax.Array:
+def _ma2(key: Key, theta: Theta, n: int) -> jax.Array:
     noise = jax.random.normal(key, (n + 2,))
     return noise[2:] + theta["theta1"] * noise[1:-1] + theta["theta2"] * noise[:-2]
 
@@ -56,10 +56,10 @@ def _is_invertible(theta: Theta) -> jax.Array:
     return jnp.abs(theta["theta1"]) < 1 + theta["theta2"]
 
 
-def _mg1_queue(key: jax.Array, theta: Theta, n: int) -> jax.Array:
+def _mg1_queue(key: Key, theta: Theta, n: int) -> jax.Array:
     def serve(backlog: jax.Array, customer: jax.Array) -> tuple[jax.Array, jax.Array]:
         arrival_gap, service = customer
-        idle = clip(arrival_gap - backlog, low=0)
+        idle = jnp.clip(arrival_gap - backlog, min=0)
         return backlog - arrival_gap + idle + service, idle + service
 
     first, second = jax.random.uniform(key, (2, n))
@@ -67,7 +67,7 @@ def _mg1_queue(key: jax.Array, theta: Theta, n: int) -> jax.Array:
     return jax.lax.scan(serve, jnp.zeros(()), jnp.column_stack(customers))[1]
 
 
-def _ricker(key: jax.Array, theta: Theta, n: int) -> jax.Array:
+def _ricker(key: Key, theta: Theta, n: int) -> jax.Array:
     # In logarithms, since a crash can take the population below the smallest float.
     def grow(log_size: jax.Array, shock: jax.Array) -> tuple[jax.Array, jax.Array]:
         log_size += theta["log_r"] - jnp.exp(log_size) + theta["sigma"] * shock
@@ -79,7 +79,7 @@ def _ricker(key: jax.Array, theta: Theta, n: int) -> jax.Array:
     return jax.random.poisson(count_key, theta["phi"] * jnp.exp(log_sizes))
 
 
-def _stochastic_volatility(key: jax.Array, theta: Theta, n: int) -> jax.Array:
+def _stochastic_volatility(key: Key, theta: Theta, n: int) -> jax.Array:
     def persist(level: jax.Array, shock: jax.Array) -> tuple[jax.Array, jax.Array]:
         level = theta["phi"] * level + shock
         return level, level

@@ -8,21 +8,22 @@ import jax
 import jax.numpy as jnp
 
 from rankest_jax._arrays import as_count
+from rankest_jax._types import Key
 from rankest_jax.model import Model
 from rankest_jax.parameters import Theta, check_names
 
-Bounds = Mapping[str, Any]
-Draw = Callable[[jax.Array, Theta, int], jax.Array]
+type Bounds = Mapping[str, Any]
+type Draw = Callable[[jax.Array, Theta, int], jax.Array]
 
 
 @dataclasses.dataclass(frozen=True)
 class _Simulator:
-    """Unlike a closure it compares by value, so a model that is built again compiles nothing."""
+    """Unlike a closure it pickles, and has a name to show."""
 
     draw: Draw
     n: int
 
-    def __call__(self, key: jax.Array, theta: Theta) -> jax.Array:
+    def __call__(self, key: Key, theta: Theta) -> jax.Array:
         return self.draw(key, theta, self.n)
 
     def __repr__(self) -> str:

@@ -2,14 +2,14 @@
 
 import abc
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
+lazy import optax
 
-from rankest_jax._arrays import as_key
+from rankest_jax._keys import as_key
+from rankest_jax._types import ArrayLike, Key, Tree
 from rankest_jax.optimizers._loop import Optimizer, State
 from rankest_jax.optimizers._objective import Objective
 
@@ -28,7 +28,7 @@ class Descent(Optimizer):
 
     @abc.abstractmethod
     def value_and_slope(
-        self, key: jax.Array, objective: Objective, state: State
+        self, key: Key, objective: Objective, state: State
     ) -> tuple[jax.Array, jax.Array]:
         """The value at `state.point`, and the gradient there in units of `state.scale`."""
 
@@ -36,10 +36,10 @@ class Descent(Optimizer):
         # The slope of a rank spans orders of magnitude, so it is divided by its recent size.
         return optax.adam(0.5, b1=0.5, b2=0.5, eps=1e-20)
 
-    def gain(self, iteration: jax.Array) -> Any:
+    def gain(self, iteration: jax.Array) -> Tree:
         return 1.0
 
-    def init(self, key: jax.Array, objective: Objective, start: Any) -> State:
+    def init(self, key: Key, objective: Objective, start: ArrayLike) -> State:
         start = jnp.asarray(start, float)
         value, scale = _calibrate(objective, start)
         zero, optax_state = jnp.zeros((), int), self.transformation().init(start)

@@ -6,6 +6,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
+from rankest_jax._types import Key
 from rankest_jax.optimizers._descent import Descent
 from rankest_jax.optimizers._loop import State
 from rankest_jax.optimizers._objective import Objective
@@ -20,11 +21,11 @@ _STABILITY = 20
 @dataclasses.dataclass(frozen=True)
 class DifferenceOptimizer(Descent):
     @abc.abstractmethod
-    def directions(self, key: jax.Array, size: int) -> jax.Array:
+    def directions(self, key: Key, size: int) -> jax.Array:
         """Rows of 0 and ±1 to probe along, with one nonzero entry in each column."""
 
     def value_and_slope(
-        self, key: jax.Array, objective: Objective, state: State
+        self, key: Key, objective: Objective, state: State
     ) -> tuple[jax.Array, jax.Array]:
         directions = self.directions(key, len(state.point))
         length = 0.5 * state.trust / (1 + state.iteration) ** _PROBE_DECAY

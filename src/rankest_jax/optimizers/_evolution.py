@@ -1,12 +1,11 @@
 """A global search of the unit cube by differential evolution (Storn and Price)."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from rankest_jax._arrays import search_noise
+from rankest_jax._types import Tree
 from rankest_jax.optimizers._loop import Path
 from rankest_jax.optimizers._objective import Objective
 
@@ -45,7 +44,7 @@ def evolve(
         return jax.vmap(child)(points, near, noise)
 
     # The tries go through the same loop as the children, so the objective is compiled once.
-    def select(population: Path, inputs: Any) -> tuple[Path, Path]:
+    def select(population: Path, inputs: Tree) -> tuple[Path, Path]:
         index, noise = inputs
         tried = candidates[jnp.minimum(index, tries - 1)]
         points = jnp.where(index < tries, tried, breed(population, noise))

@@ -1,7 +1,7 @@
 """How far a set in the unit cube reaches along each of several functions, found by search."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +9,9 @@ import numpy as np
 
 from rankest_jax._arrays import search_noise
 from rankest_jax._linalg import times
+from rankest_jax._types import Array, Tree
 
-Probe = Callable[[jax.Array], tuple[jax.Array, jax.Array]]
+type Probe = Callable[[jax.Array], tuple[jax.Array, jax.Array]]
 """From points to whether each is in the set, and a value that is lower deeper inside it."""
 
 _OUTWARD_ROUNDS = 48
@@ -51,10 +52,10 @@ def extremes(
     axes, signs = np.tile(np.arange(count), 2), np.repeat([-1.0, 1.0], count)
     rounds = _OUTWARD_ROUNDS + _SIDEWAYS_ROUNDS_PER_DIMENSION * (size - 1)
 
-    def reach(points: jax.Array) -> jax.Array:
+    def reach(points: jax.Array) -> Array:
         return signs[:, None] * jax.vmap(targets)(points).T[axes]
 
-    def propose(front: _Front, index: jax.Array, normal: Any, uniform: Any) -> jax.Array:
+    def propose(front: _Front, index: jax.Array, normal: Array, uniform: Array) -> jax.Array:
         covariance = (front.scatter + jnp.diag(scale**2)) / (front.found + 1)
         deviations = jnp.sqrt(jnp.diag(covariance))
         correlation = covariance / jnp.outer(deviations, deviations)
@@ -76,7 +77,7 @@ def extremes(
         move = jnp.where(is_outward, outward, sideways * 0.05**uniform)
         return jnp.clip(front.points + deviations * move, 0, 1)
 
-    def search(front: _Front, inputs: Any) -> tuple[_Front, None]:
+    def search(front: _Front, inputs: Tree) -> tuple[_Front, None]:
         points = propose(front, *inputs)
         inside, depths = probe(points)
         # Any search may take another's point; among equally far points the deepest wins.

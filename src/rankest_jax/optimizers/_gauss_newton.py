@@ -2,14 +2,16 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
+lazy import optax
 
-from rankest_jax._arrays import all_finite, as_key
+from rankest_jax._arrays import all_finite
+from rankest_jax._keys import as_key
 from rankest_jax._linalg import times
+from rankest_jax._types import ArrayLike, Key
 from rankest_jax.optimizers._least_squares import allowed_step, gain, standard_errors
 from rankest_jax.optimizers._loop import Optimizer, State
 from rankest_jax.optimizers._objective import Linearisation, Objective
@@ -38,6 +40,13 @@ class Memory(NamedTuple):
     direction: jax.Array
     """The last step, before that factor."""
 
+    @classmethod
+    def of(cls, objective: Objective, state: State) -> Memory:
+        """A state holds only the arrays, so that its pickle names no class of the objective's."""
+        assert objective.linearise is not None
+        blank = cls(jax.eval_shape(objective.linearise, state.point), *[state.trust] * 4)
+        return jax.tree.unflatten(jax.tree.structure(blank), jax.tree.leaves(state.memory))
+
 
 class _Trial(NamedTuple):
     radius: jax.Array
@@ -50,19 +59,20 @@ class _Trial(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class GaussNewton(Optimizer):
-    def init(self, key: jax.Array, objective: Objective, start: Any) -> State:
+    def init(self, key: Key, objective: Objective, start: ArrayLike) -> State:
         if objective.linearise is None:
             raise ValueError(NEEDS_LINEARISATION)
         start = jnp.asarray(start, float)
         blank = optax.tree.zeros_like(jax.eval_shape(objective.linearise, start))
         one, zero = jnp.ones_like(start[0]), jnp.zeros((), int)
         memory = Memory(blank, jnp.inf * one, _FIRST_RADIUS * one, one, 0 * start)
+        leaves = jax.tree.leaves(memory)
         worst, scale = jnp.inf * one, jnp.ones_like(start)
-        return State(start, worst, start, worst, scale, one, zero, zero, as_key(key), memory)
+        return State(start, worst, start, worst, scale, one, zero, zero, as_key(key), leaves)
 
     def step(self, objective: Objective, state: State) -> State:
         assert objective.linearise is not None
-        memory, fresh = state.memory, objective.linearise(state.point)
+        memory, fresh = Memory.of(objective, state), objective.linearise(state.point)
         defined = all_finite((fresh.residual, fresh.jacobian, fresh.value))
         here = optax.tree.where(defined, fresh, memory.best)
         point = jnp.where(defined, state.point, state.best_point)
@@ -81,6 +91,7 @@ class GaussNewton(Optimizer):
         turned_back = _agreement(here, memory.direction, trial.direction) < -0.7
         radius = jnp.where(turned_back, length / 2, jnp.maximum(trial.radius, 2 * length))
         best_gain = jnp.where(is_best, promised, memory.best_gain)
+        memory = Memory(best, best_gain, radius, trial.relaxation, trial.direction)
         return state._replace(
             point=trial.point,
             value=here.value,
@@ -90,7 +101,7 @@ class GaussNewton(Optimizer):
             trust=jnp.where(finished, 0, state.trust),
             stalled=stalled,
             iteration=state.iteration + 1,
-            memory=Memory(best, best_gain, radius, trial.relaxation, trial.direction),
+            memory=jax.tree.unflatten(jax.tree.structure(state.memory), jax.tree.leaves(memory)),
         )
 
 

@@ -3,19 +3,22 @@
 import dataclasses
 
 import jax
-import optax
+lazy import optax
 
+from rankest_jax._types import Key
 from rankest_jax.optimizers._descent import DEFAULT_STEPS, Descent
 from rankest_jax.optimizers._loop import Optimizer, State
 from rankest_jax.optimizers._objective import Objective
 
+type Transformation = optax.GradientTransformation
+
 
 @dataclasses.dataclass(frozen=True)
 class Gradient(Descent):
-    optax_optimizer: optax.GradientTransformation | None
+    optax_optimizer: Transformation | None
 
     def value_and_slope(
-        self, key: jax.Array, objective: Objective, state: State
+        self, key: Key, objective: Objective, state: State
     ) -> tuple[jax.Array, jax.Array]:
         value, slope = jax.value_and_grad(objective.value)(state.point)
         return value, slope * state.scale

@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
+from rankest_jax._types import Key
 from rankest_jax.optimizers._descent import DEFAULT_STEPS
 from rankest_jax.optimizers._differences import DifferenceOptimizer
 from rankest_jax.optimizers._loop import Optimizer
@@ -12,7 +13,7 @@ from rankest_jax.optimizers._loop import Optimizer
 
 @dataclasses.dataclass(frozen=True)
 class KieferWolfowitz(DifferenceOptimizer):
-    def directions(self, key: jax.Array, size: int) -> jax.Array:
+    def directions(self, key: Key, size: int) -> jax.Array:
         return jnp.eye(size)
 
 

@@ -11,6 +11,7 @@ from jax.scipy.linalg import solve_triangular
 
 from rankest_jax._arrays import search_noise
 from rankest_jax._linalg import ridge_qr, times
+from rankest_jax._types import Numeric, Tree
 
 _ROUNDS, _CANDIDATES = 24, 32
 
@@ -26,10 +27,10 @@ def standard_errors(jacobian: jax.Array) -> jax.Array:
     return jax.lax.rsqrt((jacobian**2).sum(0) + 16)
 
 
-def boxed_step(residual: jax.Array, jacobian: jax.Array, low: Any, high: Any) -> jax.Array:
+def boxed_step(residual: jax.Array, jacobian: jax.Array, low: Numeric, high: Numeric) -> jax.Array:
     """The δ with the least ‖r − Jδ‖ between `low` ≤ 0 and `high` ≥ 0, by an active set."""
 
-    def improve(state: Any) -> Any:
+    def improve(state: Tree) -> Tree:
         step, held, count, _ = state
         basis, triangle = ridge_qr(jacobian * ~held)
         rest = residual - times(jacobian, step * held)
@@ -54,7 +55,7 @@ def allowed_step(
     residual: jax.Array,
     jacobian: jax.Array,
     point: jax.Array,
-    radius: Any,
+    radius: Numeric,
     feasible: Callable[[jax.Array], jax.Array] | None,
 ) -> jax.Array:
     """The best step from `point` that is feasible, in the unit cube, and within `radius`."""

@@ -2,17 +2,20 @@
 
 import abc
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+lazy import chex
 
 from rankest_jax._arrays import as_count
+from rankest_jax._types import ArrayLike, Key, Tree, stored_as
 from rankest_jax.optimizers._objective import Objective
 
 _CONVERGED_TRUST = 2.0**-7
 
 
+@stored_as("rankest_jax.optimizers")
 class State(NamedTuple):
     """All that the next step needs. It can be pickled, and the run resumed from it."""
 
@@ -28,8 +31,8 @@ class State(NamedTuple):
     """A factor on all steps."""
     stalled: jax.Array
     iteration: jax.Array
-    key: jax.Array
-    memory: Any
+    key: Key
+    memory: Tree
     """What the method itself carries along."""
 
     @property
@@ -49,7 +52,7 @@ class Optimizer(abc.ABC):
         as_count(self.steps, "steps")
 
     @abc.abstractmethod
-    def init(self, key: jax.Array, objective: Objective, start: Any) -> State:
+    def init(self, key: Key, objective: Objective, start: ArrayLike) -> State:
         """The state at `start`, a feasible point of the unit cube."""
 
     @abc.abstractmethod
@@ -57,6 +60,7 @@ class Optimizer(abc.ABC):
         """One step. The answer so far is `best_point`."""
 
 
+@stored_as("rankest_jax.optimizers")
 class Path(NamedTuple):
     """The point and value at each step. Rows after the last step repeat the best point."""
 
@@ -65,7 +69,7 @@ class Path(NamedTuple):
 
 
 def minimize(
-    key: jax.Array, optimizer: Optimizer, objective: Objective, start: Any
+    key: Key, optimizer: Optimizer, objective: Objective, start: ArrayLike
 ) -> tuple[State, Path]:
     """Step from `start` until converged, or for `optimizer.steps` steps.
 
@@ -86,6 +90,7 @@ def minimize(
         return ~carry[0].converged & (carry[0].iteration < optimizer.steps)
 
     state = optimizer.init(key, objective, start)
+    chex.assert_rank(state.point, 1)
     rows = optimizer.steps + 1
     empty = Path(jnp.zeros((rows, len(state.point))), jnp.zeros(rows))
     state, path = jax.lax.while_loop(unfinished, advance, (state, empty))

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax.sharding import Mesh
 
 from rankest_jax._blocking import map_each
 from rankest_jax._sharding import shared
+from rankest_jax._types import Array, Tree
 
 
 class Linearisation(NamedTuple):
@@ -22,7 +23,7 @@ class Linearisation(NamedTuple):
     """The objective's value at x, or a cheap stand-in for it."""
     exact: jax.Array
     """Whether the residual and the Jacobian are smooth in x, so that a root can be pinned down."""
-    context: Any
+    context: Tree
     """What defines the residual at x, such as its weights."""
 
 
@@ -48,7 +49,7 @@ class Objective:
     def allows(self, point: jax.Array) -> jax.Array:
         return jnp.array(True) if self.feasible is None else self.feasible(point)
 
-    def of(self, outer: Callable[[jax.Array], jax.Array]) -> "Objective":
+    def of(self, outer: Callable[[jax.Array], jax.Array]) -> Objective:
         """The value at `outer(point)`, with no linearisation."""
         feasible = self.feasible and (lambda point: self.allows(outer(point)))
         return dataclasses.replace(
@@ -59,7 +60,7 @@ class Objective:
             residual=None,
         )
 
-    def restricted(self, base: jax.Array, free: Any) -> "Objective":
+    def restricted(self, base: jax.Array, free: Array) -> Objective:
         """A function of the coordinates `free` alone, with the others as in `base`."""
 
         def whole(point: jax.Array) -> jax.Array:

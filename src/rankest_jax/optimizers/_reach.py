@@ -6,14 +6,15 @@ it measures which way that edge slopes, and moves sideways to where the set shou
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
+lazy import optax
 
 from rankest_jax._arrays import all_finite, search_noise
 from rankest_jax._linalg import direction, times
+from rankest_jax._types import Numeric
 from rankest_jax.optimizers._least_squares import allowed_step
 
 TOLERANCE = 0.01
@@ -65,22 +66,22 @@ class _Line(NamedTuple):
     outer: jax.Array
     edge: Reading
     score: jax.Array
-    going: Any
-    readings: Any
+    going: Numeric
+    readings: Numeric
 
 
 class _Round(NamedTuple):
     edge: Reading
     height: jax.Array
-    met: Any
+    met: Numeric
     """Whether any point that was read lay in the set."""
     score: jax.Array
     sideways: jax.Array
     promise: jax.Array
     """The gain in height that is expected after the move `sideways`."""
-    failures: Any
-    going: Any
-    made: Any
+    failures: Numeric
+    going: Numeric
+    made: Numeric
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,7 +92,7 @@ class Reach:
     """A squared move across the slope costs this share of one along it."""
 
     def highest(
-        self, start: Reading, wanted: Any = True, enough: Any = jnp.inf
+        self, start: Reading, wanted: Numeric = True, enough: Numeric = jnp.inf
     ) -> tuple[jax.Array, jax.Array]:
         """The greatest height in the part of the set around `start`, and the greatest score.
 
@@ -196,7 +197,7 @@ class Reach:
             lambda line: line.going & (line.readings < _READINGS_PER_LINE), advance, line
         )
 
-    def _sideways(self, edge: Reading, trust: Any, turn: Any) -> tuple[jax.Array, ...]:
+    def _sideways(self, edge: Reading, trust: Numeric, turn: Numeric) -> tuple[jax.Array, ...]:
         """A move at the same height to a deeper point, the gain it promises, and the best score.
 
         The depth is read to both sides along each axis across the slope, and a parabola is fitted

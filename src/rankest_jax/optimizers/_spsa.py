@@ -4,6 +4,7 @@ import dataclasses
 
 import jax
 
+from rankest_jax._types import Key
 from rankest_jax.optimizers._descent import DEFAULT_STEPS
 from rankest_jax.optimizers._differences import DifferenceOptimizer
 from rankest_jax.optimizers._loop import Optimizer
@@ -11,7 +12,7 @@ from rankest_jax.optimizers._loop import Optimizer
 
 @dataclasses.dataclass(frozen=True)
 class SPSA(DifferenceOptimizer):
-    def directions(self, key: jax.Array, size: int) -> jax.Array:
+    def directions(self, key: Key, size: int) -> jax.Array:
         return jax.random.rademacher(key, (1, size), float)
 
 

@@ -13,12 +13,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
-from jax.scipy.sparse.linalg import cg
-from scipy import stats
+lazy from jax.scipy.sparse.linalg import cg
+lazy from scipy import stats
 
 from rankest_jax import _blocking
 from rankest_jax._arrays import search_noise
-from rankest_jax._autodiff import clip
 from rankest_jax._linalg import direction, ridge_qr, row_products, times
 from rankest_jax._sharding import shared
 from rankest_jax.references._simulated_score import Context
@@ -51,7 +50,7 @@ class _Split(NamedTuple):
     rest: jax.Array
 
     @classmethod
-    def of(cls, context: Context, aim: jax.Array, whitened: jax.Array) -> "_Split":
+    def of(cls, context: Context, aim: jax.Array, whitened: jax.Array) -> _Split:
         score = context.split(whitened).score
         along, rest = times(score, aim), whitened - times(score, context.basis.T)
         return cls(along, score - along[:, None] * aim, _REST_LIMIT * jnp.tanh(rest / _REST_LIMIT))
@@ -72,7 +71,7 @@ class _Split(NamedTuple):
         weights = times(self.across, coefficients)
         shift = (weights * self.factors)[:, 1:].sum(1)
         # The term in `along` is a change of variance. For a normal mean this gives Student's t.
-        variance = clip(1 + 2 * _ALONG * weights[:, 0], low=_LEAST_VARIANCE)
+        variance = jnp.clip(1 + 2 * _ALONG * weights[:, 0], min=_LEAST_VARIANCE)
         return (self.along - shift) * jax.lax.rsqrt(variance)
 
 

@@ -2,23 +2,36 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 
+from rankest_jax._keys import fixed_key
+from rankest_jax._tracing import Traced, Untraced
+from rankest_jax._types import Array, Key, Tree
+from rankest_jax.model import Model
+from rankest_jax.parameters import Theta
 from rankest_jax.references._reference import Reference, one_number
 
 
-@jax.tree_util.register_static
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Custom(Reference):
-    statistic: Callable[..., Any]
-    paired: bool = False
-    signed: bool = False
+    statistic: Untraced | Traced
+    paired: bool = jax.tree.static(default=False)
+    signed: bool = jax.tree.static(default=False)
 
-    def summarise(self, context: Any, sample: jax.Array, extra: Any, key: jax.Array) -> jax.Array:
-        partner = (extra, key) if self.paired else ()
-        return one_number(self.statistic(context, sample, *partner), "statistic")
+    def traced(self, model: Model) -> Self:
+        def value(theta: Theta, sample: jax.Array, extra: jax.Array, key: Key) -> jax.Array:
+            partner = (output.restored(extra), key) if self.paired else ()
+            return one_number(self.statistic(theta, output.restored(sample), *partner), "statistic")
+
+        output = model.output
+        inputs = model.box.layout.example, output.sample, output.sample, fixed_key()
+        return dataclasses.replace(self, statistic=Traced.of(value, *inputs, source=self.statistic))
+
+    def summarise(self, context: Tree, sample: jax.Array, extra: Array, key: Key) -> jax.Array:
+        return self.statistic(context, sample, extra if self.paired else sample, key)
 
 
 def custom(
@@ -38,4 +51,4 @@ def custom(
     """
     if not callable(statistic):
         raise TypeError(f"statistic must be a function of (theta, sample); got {statistic!r}.")
-    return Custom(statistic, bool(paired), bool(signed))
+    return Custom(Untraced(statistic), bool(paired), bool(signed))

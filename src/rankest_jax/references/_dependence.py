@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rankest_jax._linalg import row_means
+from rankest_jax._types import Numeric
 from rankest_jax.references._marginals import squash
 
 _SINGLE_LAGS = 8
@@ -30,7 +31,7 @@ def serial_products(series: jax.Array) -> jax.Array:
     def by_span(now: jax.Array, past: Callable[[jax.Array, Any], jax.Array]) -> jax.Array:
         """`now` times `past(means, span)`, for its running means over spans 1, 2, 4, …"""
 
-        def double(means: jax.Array, span: Any) -> tuple[jax.Array, jax.Array]:
+        def double(means: jax.Array, span: Numeric) -> tuple[jax.Array, jax.Array]:
             return (means + delayed(means, span)) / 2, row_means(now * past(means, span))
 
         return jax.lax.scan(double, now, 2 ** np.arange(reach.bit_length()))[1]
@@ -71,7 +72,7 @@ def _size(values: jax.Array) -> jax.Array:
     return jnp.log(1 + 2 * values**2) - 0.8
 
 
-def _delayed(series: jax.Array, lag: Any, reach: int) -> jax.Array:
+def _delayed(series: jax.Array, lag: Numeric, reach: int) -> jax.Array:
     """Each series as it was `lag` rows earlier, or 0 before its start. `lag` is up to `reach`."""
     return _before(_padded(series, reach), lag, reach)
 
@@ -81,5 +82,5 @@ def _padded(series: jax.Array, reach: int) -> jax.Array:
     return jnp.hstack([0 * series[:, :reach], series])
 
 
-def _before(padded: jax.Array, lag: Any, reach: int) -> jax.Array:
+def _before(padded: jax.Array, lag: Numeric, reach: int) -> jax.Array:
     return jax.lax.dynamic_slice_in_dim(padded, reach - lag, padded.shape[1] - reach, axis=1)

@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from rankest_jax._arrays import as_columns
-from rankest_jax._autodiff import clip
 from rankest_jax._linalg import inverse_root, row_means, times
 from rankest_jax.references._dependence import cross_products, serial_products
 from rankest_jax.references._marginals import Marginals, squash
@@ -36,7 +35,7 @@ class Cells(NamedTuple):
     scale: jax.Array
 
     @classmethod
-    def of(cls, runs: jax.Array) -> "Cells":
+    def of(cls, runs: jax.Array) -> Cells:
         """The winsorised moments along axis 0, whose length is a multiple of 10."""
         origin = runs[0]
         runs = runs - origin
@@ -44,7 +43,7 @@ class Cells(NamedTuple):
         groups = runs[:_CELL_RUNS].reshape(10, -1, *runs.shape[1:])
         low, high = groups.min(1).max(0), groups.max(1).min(0)
         padding = jnp.where(high > low, 2 * (high - low), jnp.finfo(runs.dtype).max / 4)
-        runs = clip(runs, low - padding, high + padding)
+        runs = jnp.clip(runs, low - padding, high + padding)
         centre = runs.mean(0)
         largest = jax.lax.stop_gradient(jnp.abs(runs).max(0))
         varies = largest > 0
@@ -60,7 +59,7 @@ class Cells(NamedTuple):
 
 
 def _usual(residuals: jax.Array) -> jax.Array:
-    return clip(residuals, -5, 5)
+    return jnp.clip(residuals, -5, 5)
 
 
 @jax.tree_util.register_dataclass
@@ -69,7 +68,7 @@ class Handful:
     """The numbers themselves, and their squares."""
 
     cells: Cells
-    dependent: bool = dataclasses.field(metadata={"static": True})
+    dependent: bool = jax.tree.static()
 
     def __call__(self, sample: jax.Array) -> jax.Array:
         residuals = jnp.arcsinh(self.cells(as_columns(sample).T) / 4) * 4
@@ -113,7 +112,7 @@ class Directed:
     weights: jax.Array
 
     @classmethod
-    def of(cls, terms: Terms, pilot: Pilot, vector: jax.Array) -> "Directed":
+    def of(cls, terms: Terms, pilot: Pilot, vector: jax.Array) -> Directed:
         def size_of_those_that_move(change: jax.Array) -> jax.Array:
             return jnp.sqrt((change**4).sum() / ((change**2).sum() + 1e-20))
 
@@ -123,7 +122,7 @@ class Directed:
     def __call__(self, sample: jax.Array) -> jax.Array:
         parts = self.terms.parts(sample)
         weights = jnp.split(self.weights, np.cumsum([len(part) for part in parts[:-1]]), axis=1)
-        return jnp.concatenate(list(map(times, weights, parts)))
+        return jnp.concatenate(list(map(times, weights, parts, strict=True)))
 
 
 @jax.tree_util.register_dataclass

@@ -1,17 +1,17 @@
 """Features of the distribution of values, tuned on simulated ones."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
-from scipy import stats
+lazy from scipy import stats
 
-from rankest_jax._autodiff import clip
 from rankest_jax._blocking import ceil_div, cut
 from rankest_jax._linalg import row_means, times
+from rankest_jax._types import Tree
 
 # So many simulated values are sorted to place the knots.
 _POOL = 1024
@@ -49,7 +49,7 @@ class Marginals(NamedTuple):
     widths: jax.Array
 
     @classmethod
-    def of(cls, runs: jax.Array, count: int) -> "Marginals":
+    def of(cls, runs: jax.Array, count: int) -> Marginals:
         """`count` steps for each group, from simulated values shaped (runs, groups, length)."""
         length, size = runs.shape[2], min(_POOL, len(runs) * runs.shape[2])
         # The golden ratio spreads the picks over the rows without falling in step with them.
@@ -71,8 +71,8 @@ class Marginals(NamedTuple):
         return cls(
             centre,
             scale,
-            clip(quantiles[:, :1] - 0.5, low=-_FURTHEST),
-            clip(quantiles[:, 4:5] + 0.5, high=_FURTHEST),
+            jnp.clip(quantiles[:, :1] - 0.5, min=-_FURTHEST),
+            jnp.clip(quantiles[:, 4:5] + 0.5, max=_FURTHEST),
             quantiles[:, 6::2, None],
             jnp.where(widths > 0, widths, 0.5)[..., None],
         )
@@ -83,7 +83,7 @@ class Marginals(NamedTuple):
 
     def standardise(self, values: jax.Array) -> jax.Array:
         """Centred, scaled, and clipped so that one outlier cannot carry an estimate away."""
-        return clip((values - self.centre) / self.scale, self.low, self.high)
+        return jnp.clip((values - self.centre) / self.scale, self.low, self.high)
 
     def __call__(self, values: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The features of values shaped (groups, length): the plain ones, and those that overlap.
@@ -94,13 +94,13 @@ class Marginals(NamedTuple):
         mean, square = row_means(usual), row_means(usual**2)
         # The log variance tells a tight sample from a typical one when there are few rows, and the
         # extremes follow a support that moves with θ.
-        log_variance = jnp.log(clip(square - mean**2, low=0) + 1e-3)
+        log_variance = jnp.log(jnp.clip(square - mean**2, min=0) + 1e-3)
         extremes = squash(self._scaled(_extremes(values)))
         steps = self._steps(self._scaled(values))
         return jnp.column_stack([mean, square, extremes]).ravel(), jnp.append(log_variance, steps)
 
     def _scaled(self, values: jax.Array) -> jax.Array:
-        return clip((values - self.centre) / self.scale, -1e12, 1e12)
+        return jnp.clip((values - self.centre) / self.scale, -1e12, 1e12)
 
     def _steps(self, scaled: jax.Array) -> jax.Array:
         pieces = ceil_div(scaled.shape[1], _PIECE)
@@ -117,7 +117,7 @@ def _extremes(values: jax.Array) -> jax.Array:
 
 
 @_extremes.defjvp
-def _extremes_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+def _extremes_jvp(primals: Tree, tangents: Tree) -> tuple[jax.Array, jax.Array]:
     """Picks two entries, where autodiff would mask and sum all of them for each parameter."""
     (values,), (moves,) = primals, tangents
     places = jnp.stack([values.argmin(1), values.argmax(1)], 1)
@@ -131,10 +131,10 @@ def _step_means(knots: jax.Array, widths: jax.Array, values: jax.Array) -> jax.A
 
 
 @functools.partial(_step_means.defjvp, symbolic_zeros=True)
-def _step_means_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+def _step_means_jvp(primals: Tree, tangents: Tree) -> tuple[jax.Array, jax.Array]:
     """One slope serves all parameters, where autodiff would redo each step for each."""
     (knots, widths, values), (knot_moves, width_moves, moves) = primals, tangents
-    ramp = clip((values[:, None] - knots) * (1 / widths), -1, 1)
+    ramp = jnp.clip((values[:, None] - knots) * (1 / widths), -1, 1)
     slope, change = 1.5 - 1.5 * ramp**2, jnp.zeros_like(ramp[..., 0])
     if not isinstance(moves, SymbolicZero):
         change += times(slope, moves[..., None])[..., 0] / values.shape[1]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,11 @@ import numpy as np
 
 from rankest_jax._arrays import as_columns, as_count
 from rankest_jax._blocking import ceil_div
+from rankest_jax._types import Array, Key, Tree
 from rankest_jax.kernels import Kernel, mmd2, rbf
 from rankest_jax.kernels._families import KernelFunction, as_kernel
 from rankest_jax.kernels._landmarks import Landmarks
+from rankest_jax.model import Model
 from rankest_jax.parameters import Theta
 from rankest_jax.references._reference import Reference
 from rankest_jax.sampling import Pilot, draw
@@ -30,9 +32,9 @@ class Context(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class MMD(Reference):
     kernel: Kernel | None
-    unbiased: bool = dataclasses.field(metadata={"static": True})
-    lags: int = dataclasses.field(metadata={"static": True})
-    exact_up_to: int = dataclasses.field(metadata={"static": True})
+    unbiased: bool = jax.tree.static()
+    lags: int = jax.tree.static()
+    exact_up_to: int = jax.tree.static()
 
     @property
     def paired(self) -> bool:
@@ -41,6 +43,13 @@ class MMD(Reference):
     @property
     def signed(self) -> bool:
         return self.unbiased
+
+    def traced(self, model: Model) -> Self:
+        if self.kernel is None:
+            return self
+        sample = model.output.sample
+        row = jax.ShapeDtypeStruct((math.prod(sample.shape[1:]) * (self.lags + 1),), sample.dtype)
+        return dataclasses.replace(self, kernel=self.kernel.traced(row))
 
     def prepare(self, theta: Theta, pilot: Pilot) -> Context:
         length = len(jax.eval_shape(self._windows, pilot.sample))
@@ -59,7 +68,7 @@ class MMD(Reference):
         )
         return Context(kernel, None if exact else Landmarks.of(kernel, pool[chosen]))
 
-    def summarise(self, context: Any, sample: jax.Array, extra: Any, key: jax.Array) -> jax.Array:
+    def summarise(self, context: Tree, sample: jax.Array, extra: Array, key: Key) -> jax.Array:
         x, y = self._windows(sample), self._windows(extra)
         if context.landmarks is None:
             return mmd2(x, y, kernel=context.kernel, unbiased=self.unbiased)

@@ -2,31 +2,42 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import optax
+lazy import optax
 
+from rankest_jax._tracing import Traced, Untraced
+from rankest_jax._types import Array, Key, Tree
+from rankest_jax.model import Model
 from rankest_jax.parameters import Theta
 from rankest_jax.references._reference import Reference, one_number
 
-LogLikelihood = Callable[[Theta, jax.Array], Any]
+type LogLikelihood = Callable[[Theta, jax.Array], Any]
 
 
-@jax.tree_util.register_static
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Score(Reference):
-    log_likelihood: LogLikelihood
+    statistic: Untraced | Traced
+    """The log-likelihood, and once that is traced the squared norm of its gradient."""
 
-    def summarise(self, context: Any, sample: jax.Array, extra: Any, key: jax.Array) -> jax.Array:
-        def log_likelihood(theta: Theta) -> jax.Array:
-            return one_number(self.log_likelihood(theta, sample), "log_likelihood")
+    def traced(self, model: Model) -> Self:
+        def log_likelihood(theta: Theta, sample: jax.Array) -> jax.Array:
+            value = self.statistic(theta, model.output.restored(sample))
+            return one_number(value, "log_likelihood")
 
-        value, gradient = jax.value_and_grad(log_likelihood)(context)
-        # Outside the support the gradient is often zero, which would pass for a perfect fit.
-        squared_norm = optax.tree.norm(gradient, squared=True)
-        return jnp.where(jnp.isfinite(value), squared_norm, jnp.inf)
+        def squared_score(theta: Theta, sample: jax.Array) -> jax.Array:
+            value, gradient = jax.value_and_grad(log_likelihood)(theta, sample)
+            # Outside the support the gradient is often zero, which would pass for a perfect fit.
+            return jnp.where(jnp.isfinite(value), optax.tree.norm(gradient, squared=True), jnp.inf)
+
+        inputs = model.box.layout.example, model.output.sample
+        return type(self)(Traced.of(squared_score, *inputs, source=self.statistic))
+
+    def summarise(self, context: Tree, sample: jax.Array, extra: Array, key: Key) -> jax.Array:
+        return self.statistic(context, sample)
 
 
 def score(log_likelihood: LogLikelihood) -> Reference:
@@ -43,4 +54,4 @@ def score(log_likelihood: LogLikelihood) -> Reference:
         raise TypeError(
             f"log_likelihood must be a function of (theta, sample); got {log_likelihood!r}."
         )
-    return Score(log_likelihood)
+    return Score(Untraced(log_likelihood))

@@ -2,16 +2,18 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import stats
+lazy from scipy import stats
 
-from rankest_jax._arrays import MAX_HELD_VALUES, as_count, as_floats, check_size
-from rankest_jax._autodiff import clip
+from rankest_jax._arrays import MAX_HELD_VALUES, as_count, as_sample, check_size
 from rankest_jax._linalg import inverse_root, ridge_qr, times
+from rankest_jax._tracing import Traced
+from rankest_jax._types import Array, Key, Numeric, Tree
+from rankest_jax.model import Model
 from rankest_jax.parameters import Theta
 from rankest_jax.references._features import Rows, tuned_features
 from rankest_jax.references._reference import Reference
@@ -64,11 +66,11 @@ class Context(NamedTuple):
 
     def split(self, whitened: jax.Array) -> Parts:
         score = times(whitened, self.basis)
-        return Parts(score, clip((whitened**2).sum(-1) - (score**2).sum(-1), low=0))
+        return Parts(score, jnp.clip((whitened**2).sum(-1) - (score**2).sum(-1), min=0))
 
     def left_out(self, distances: jax.Array) -> jax.Array:
         """What each extra's squared distance would be, had it not helped to set the covariance."""
-        return distances / clip(1 - distances / self.usable.sum(), low=1e-3)
+        return distances / jnp.clip(1 - distances / self.usable.sum(), min=1e-3)
 
     @property
     def ceiling(self) -> jax.Array:
@@ -76,11 +78,13 @@ class Context(NamedTuple):
         features, parameters = self.jacobian.shape
         own = self.left_out(self.split(self.extras).misfit)
         second = own[own.at[own.argmax()].set(0).argmax()]
-        return clip(second, low=float(stats.chi2.ppf(_MISFIT_LEVEL, max(features - parameters, 1))))
+        return jnp.clip(
+            second, min=float(stats.chi2.ppf(_MISFIT_LEVEL, max(features - parameters, 1)))
+        )
 
-    def excess(self, misfit: jax.Array, least: Any = 0) -> jax.Array:
+    def excess(self, misfit: jax.Array, least: Numeric = 0) -> jax.Array:
         """max(0, M − c), with c raised to `least`."""
-        return clip(misfit - clip(self.ceiling, low=least), low=0)
+        return jnp.clip(misfit - jnp.clip(self.ceiling, min=least), min=0)
 
     def joint(self, score: jax.Array) -> jax.Array:
         """K for each row of `score`, with its skewness taken out."""
@@ -93,17 +97,24 @@ class Context(NamedTuple):
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class OwnFeatures:
-    function: Callable[[jax.Array], Any]
+    function: Callable[[jax.Array], Tree]
 
     def __call__(self, sample: jax.Array) -> jax.Array:
-        return as_floats(jnp.asarray(self.function(sample)), "features").ravel()
+        return as_sample(jnp.asarray(self.function(sample)), "features").ravel()
 
 
-@jax.tree_util.register_static
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class SimulatedScore(Reference):
-    features: OwnFeatures | None
-    n_extra: int | None
+    features: OwnFeatures | Traced | None
+    n_extra: int | None = jax.tree.static()
+
+    def traced(self, model: Model) -> Self:
+        if (own := self.features) is None:
+            return self
+        output = model.output
+        features = Traced.of(lambda sample: own(output.restored(sample)), output.sample, source=own)
+        return dataclasses.replace(self, features=features)
 
     @property
     def uses_structure(self) -> bool:
@@ -116,7 +127,7 @@ class SimulatedScore(Reference):
     def prepare(self, theta: Theta, pilot: Pilot) -> Context:
         vector = pilot.model.box.layout.flatten(theta)
         features = self._features(pilot, vector)
-        (count,) = jax.eval_shape(features, pilot.sample).shape
+        (count,) = jax.eval_shape(lambda x: features(x), pilot.sample).shape
         if not 1 <= count <= MAX_FEATURES:
             raise ValueError(
                 f"There are {count:,} features; there may be 1 to {MAX_FEATURES:,}. Give "
@@ -148,16 +159,16 @@ class SimulatedScore(Reference):
         basis, triangle = ridge_qr(jacobian)
         return Context(features, mean, spread, whitener, jacobian, basis, triangle, extras, usable)
 
-    def summarise(self, context: Any, sample: jax.Array, extra: Any, key: jax.Array) -> jax.Array:
+    def summarise(self, context: Tree, sample: jax.Array, extra: Array, key: Key) -> jax.Array:
         return context.features(sample)
 
-    def combine(self, context: Any, summaries: Any) -> jax.Array:
+    def combine(self, context: Tree, summaries: Tree) -> jax.Array:
         return context.value(context.split(context.whiten(summaries)))
 
-    def unlikeness(self, context: Any, summaries: Any) -> jax.Array:
+    def unlikeness(self, context: Tree, summaries: Tree) -> jax.Array:
         return (context.whiten(summaries) ** 2).sum(1)
 
-    def _features(self, pilot: Pilot, vector: jax.Array) -> Any:
+    def _features(self, pilot: Pilot, vector: jax.Array) -> Tree:
         return self.features or tuned_features(pilot.branch(), vector)
 
     def _extras(self, pilot: Pilot, features: int) -> int:
@@ -168,7 +179,7 @@ class SimulatedScore(Reference):
 
 
 def _moments(
-    values: jax.Array, usable: jax.Array, floor: float, ridge: Any
+    values: jax.Array, usable: jax.Array, floor: float, ridge: Numeric
 ) -> tuple[jax.Array, ...]:
     """The mean and the standard deviation of the usable rows, and a matrix that whitens them."""
     # Measured from one of the rows, a constant feature has no spread, not even from rounding.
@@ -184,7 +195,7 @@ def _moments(
 
 
 def simulated_score(
-    features: Callable[[jax.Array], Any] | None = None, *, n_extra: int | None = None
+    features: Callable[[jax.Array], Tree] | None = None, *, n_extra: int | None = None
 ) -> Reference:
     """The default: a score statistic that needs no likelihood.
 

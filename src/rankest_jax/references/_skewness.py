@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 
 from rankest_jax._arrays import MAX_HELD_VALUES, check_size
-from rankest_jax._autodiff import clip
 from rankest_jax._blocking import map_batches
 from rankest_jax._linalg import row_products, times
 
@@ -45,4 +44,4 @@ def _third_moments(rows: jax.Array, usable: jax.Array) -> jax.Array:
     # The squared norm of each row's third Hermite tensor, whose mean is `moments`.
     norms = squares * (squares**2 - 6 * variance * squares + 3 * (size + 2) * variance**2)
     noise = (norms.sum() / count - signal) / count
-    return moments * clip(1 - noise / (signal + 1e-12), low=0, high=1)
+    return moments * jnp.clip(1 - noise / (signal + 1e-12), min=0, max=1)

@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 
 from rankest_jax._autodiff import frozen
+from rankest_jax._types import Tree
 from rankest_jax.sampling import Pilot
 
-Summary = Callable[[jax.Array], jax.Array]
+type Summary = Callable[[jax.Array], jax.Array]
 """From one data set to a vector."""
 
 # Steps are powers of two, so that they stay put under a small change of θ.
@@ -84,7 +85,7 @@ def _secants(
         return total / jnp.maximum(count, 1), jnp.where(count > 0, distance, 0)
 
     def along(axis: jax.Array) -> jax.Array:
-        def adapt(state: Any) -> Any:
+        def adapt(state: Tree) -> Tree:
             exponent, attempt, _ = state
             change, distance = difference(axis, exponent, pilot.whole_batches(runs // 10))
             # A step with no usable end is too long. Corrections shrink, so that they settle.
