@@ -4,7 +4,7 @@ import jax
 import pytest
 from hypothesis import settings
 
-from rankest_jax import _blocking
+from rankest_jax._backend import blocking
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -23,7 +23,7 @@ def float64():
 def accelerator_blocking(monkeypatch):
     """The sizes chosen for a GPU. Compiled code keeps the sizes it was traced with."""
     jax.clear_caches()
-    monkeypatch.setattr(_blocking, "for_device", lambda: _blocking.ACCELERATOR)
+    monkeypatch.setattr(blocking, "for_device", lambda: blocking.ACCELERATOR)
     yield
     jax.clear_caches()
 

@@ -1,5 +1,6 @@
 """The benchmark models, each with a true θ in the order of its bounds."""
 
+import itertools
 from typing import NamedTuple
 
 import _held_out
@@ -51,6 +52,6 @@ def keys(repeats, seed=0):
 def spread_over_box(model, count):
     """Allowed values of θ, uniform in the coordinates that the search uses."""
     points = np.random.default_rng(0).random((20 * count, model.box.size), np.float32)
-    vectors = model.box.from_unit(points)
-    allowed = np.asarray(vectors)[np.asarray(jax.vmap(model.allows)(vectors))]
-    return [model.box.layout.unflatten(vector) for vector in allowed[:count]]
+    thetas = (jax.device_get(model.from_unit(point)) for point in points)
+    allowed = (theta for theta in thetas if model.allows(model.box.layout.flatten(theta)))
+    return list(itertools.islice(allowed, count))

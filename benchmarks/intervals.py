@@ -13,13 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from _likelihoods import g_and_k_bound, profile_widths
 from _tasks import TASKS, keys
-from scipy import stats
-
-import rankest_jax as rk
 from rankest_jax.inference._aimed import AimedTest
 from rankest_jax.inference._problem import Problem
 from rankest_jax.inference._request import Request
 from rankest_jax.inference._search import Search, find
+from scipy import stats
+
+import rankest_jax as rk
 from rankest_jax.ranks import highest_accepted
 
 SLOWEST = ("alpha_stable", "ricker", "stochastic_volatility")

@@ -47,7 +47,7 @@ jax.monitoring.register_event_duration_secs_listener(
 
 
 def compiles(call):
-    """Whether XLA compiles anything during `call()`, in any thread."""
+    """How many programs XLA compiles during `call()`, in any thread."""
     before = len(_COMPILED)
     jax.block_until_ready(call())
-    return len(_COMPILED) > before
+    return len(_COMPILED) - before

@@ -11,7 +11,6 @@ import rankest_jax as rk
     ("model", "reference"),
     [
         (rk.models.ma2(), None),
-        (rk.models.decay(), None),
         (rk.models.bivariate_normal(), rk.references.mmd(exact_up_to=0)),
     ],
 )

@@ -4,22 +4,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rankest_jax.parameters import Box
+from rankest_jax.simulation.parameters import Box
+from rankest_jax.simulation.space import Space
 
 BOUNDS = [(-10, 10), (0.1, 10), (0.01, 1), (1e-13, 1e-5), (1e5, 1e9), (0, 0.3), (-1e-8, 3e-8)]
 
 
 @given(st.sampled_from(BOUNDS), st.floats(0, 1, width=32))
 def test_the_unit_cube_maps_into_the_bounds_and_back(bounds, share):
-    box = Box.of({"x": bounds})
-    vector = box.from_unit(jnp.array([share]))
+    space = Space.of(Box.of({"x": bounds}))
+    vector = space.vector(space.from_unit(jnp.array([share])))
     assert bounds[0] <= float(vector[0]) <= bounds[1]
-    assert box.to_unit(vector)[0] == pytest.approx(share, abs=1e-5)
+    assert space.to_unit(space.point(vector))[0] == pytest.approx(share, abs=1e-5)
 
 
 def test_wide_positive_ranges_are_logarithmic():
-    box = Box.of({"wide": (1e-6, 1e2), "narrow": (1, 9)})
-    np.testing.assert_allclose(box.from_unit(jnp.array([0.5, 0.5])), [1e-2, 5], rtol=1e-5)
+    space = Space.of(Box.of({"wide": (1e-6, 1e2), "narrow": (1, 9)}))
+    np.testing.assert_allclose(space.vector(space.from_unit(0.5)), [1e-2, 5], rtol=1e-5)
 
 
 def test_arrays_flatten_in_the_users_order():

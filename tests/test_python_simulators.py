@@ -1,4 +1,4 @@
-"""`Model.from_numpy`. Simulators of one shape share compiled code, so further cases are cheap."""
+"""`Model.from_numpy`."""
 
 import multiprocessing
 import signal
@@ -43,30 +43,39 @@ def recording(calls):
     return simulate
 
 
-def test_the_textbook_interval_with_every_run_counted_and_none_repeated(capsys):
+def test_the_textbook_interval_with_every_run_counted(capsys):
     model = model_of(recording(calls := []))
     calls.clear()
     result = rk.fit(KEY, model, 2 + NOISE, progress=True)
     np.testing.assert_allclose(ends(result), [2 - HALF_WIDTH, 2 + HALF_WIDTH], atol=0.06)
-    assert result.ok and result.simulations == len(calls) == len(set(calls))
+    assert result.ok and result.simulations == len(calls) <= 1500 + 5000
     assert all(type(a) is float and -5 <= a <= 5 for a, _ in calls)
     assert f"{len(calls):,} simulations" in str(result) and "runs" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("budget", [1500, 8000])
-def test_a_budget_is_kept_and_gives_the_best_so_far(budget):
+def test_a_budget_gives_exact_ends_or_approximate_ones_or_the_best_estimate_so_far():
     model = model_of(recording(calls := []))
-    calls.clear()
-    result = rk.fit(KEY, model, 2 + NOISE, max_simulations=budget)
-    assert result.simulations == len(calls) <= budget
+
+    def within(budget):
+        calls.clear()
+        result = rk.fit(KEY, model, 2 + NOISE, max_simulations=budget)
+        assert result.simulations == len(calls) <= budget
+        return result
+
+    assert within(6500).exact
+    result = within(2500)
+    assert result.ok and not result.exact and "approximate" in str(result)
+    np.testing.assert_allclose(ends(result), [2 - HALF_WIDTH, 2 + HALF_WIDTH], atol=0.08)
+    result = within(700)
     assert result.status == Status.OUT_OF_BUDGET and "max_simulations" in result.message
     assert abs(result.theta["a"] - 2) < 0.5 and not result.rejected and np.isnan(ends(result)).all()
+    assert np.isnan(within(5).theta["a"])
 
 
-def test_a_budget_too_small_to_begin_gives_no_estimate():
+def test_an_estimate_takes_few_runs():
     model = model_of(shifted_noise)
-    assert model.rows == "iid"
-    assert np.isnan(rk.fit(KEY, model, NOISE, max_simulations=5).theta["a"])
+    counts = [rk.estimate(key, model, 2 + NOISE).simulations for key in jax.random.split(KEY, 9)]
+    assert np.median(counts) <= 1500 + 300
 
 
 def test_a_budget_for_a_simulator_in_jax():

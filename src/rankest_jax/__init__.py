@@ -6,22 +6,20 @@ lazy import rankest_jax.optimizers as optimizers
 lazy import rankest_jax.plot as plot
 lazy import rankest_jax.ranks as ranks
 lazy import rankest_jax.references as references
-lazy from rankest_jax.inference._coverage import Coverage, coverage
+lazy from rankest_jax.inference._coverage import coverage
 lazy from rankest_jax.inference._estimate import estimate, objective
 lazy from rankest_jax.inference._fit import fit
-lazy from rankest_jax.inference._rank import (
-    Samples,
-    pvalue,
-    rank,
-    reference_values,
-    sample,
-    smoothed_rank,
-)
-lazy from rankest_jax.inference._region import Region, region
-lazy from rankest_jax.inference._results import Estimate, Fit, Status, Trace
+lazy from rankest_jax.inference._rank import pvalue, rank, reference_values, sample, smoothed_rank
+lazy from rankest_jax.inference._region import region
 lazy from rankest_jax.kernels import mmd2
-lazy from rankest_jax.model import Model
-lazy from rankest_jax.parameters import Layout
+lazy from rankest_jax.results.coverage import Coverage
+lazy from rankest_jax.results.estimate import Estimate, Status, Trace
+lazy from rankest_jax.results.fit import Fit
+lazy from rankest_jax.results.region import Region
+lazy from rankest_jax.results.samples import Samples
+lazy from rankest_jax.results.stored import load
+lazy from rankest_jax.simulation.model import Model
+lazy from rankest_jax.simulation.parameters import Layout
 
 __all__ = [
     "Coverage",
@@ -37,6 +35,7 @@ __all__ = [
     "estimate",
     "fit",
     "kernels",
+    "load",
     "mmd2",
     "models",
     "objective",

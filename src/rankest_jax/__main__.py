@@ -6,7 +6,7 @@ import jax
 lazy from scipy import stats
 
 import rankest_jax as rk
-from rankest_jax.inference._tables import table
+from rankest_jax.results.tables import table
 
 
 def main() -> None:

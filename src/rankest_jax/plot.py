@@ -9,16 +9,18 @@ import numpy as np
 lazy from matplotlib import pyplot
 lazy from scipy import stats
 
-from rankest_jax._arrays import as_columns, as_sample
-from rankest_jax._types import ArrayLike, Key
+from rankest_jax._backend.inputs import as_columns, as_sample
+from rankest_jax._backend.namespace import on_host
+from rankest_jax._backend.types import ArrayLike, Key
 from rankest_jax.inference import _checks
-from rankest_jax.inference._coverage import Coverage
 from rankest_jax.inference._rank import rank, sample, smoothed_rank
-from rankest_jax.inference._region import Region
-from rankest_jax.inference._results import Estimate
-from rankest_jax.model import Model
-from rankest_jax.parameters import Theta
 from rankest_jax.ranks import highest_accepted
+from rankest_jax.results.coverage import Coverage
+from rankest_jax.results.estimate import Estimate
+from rankest_jax.results.region import Region
+from rankest_jax.simulation.model import Model
+from rankest_jax.simulation.parameters import Theta
+from rankest_jax.simulation.space import Space
 
 __all__ = ["corner", "coverage", "ranks", "region", "simulations"]
 
@@ -49,13 +51,16 @@ def ranks(
     if values is None:
         if name in box.unbounded_labels:
             raise ValueError(f"The bounds of {name!r} are infinite, so give its values.")
-        values = box.from_unit(jax.numpy.linspace(0, 1, _POINTS)[:, None])[:, j]
+        with on_host():
+            space = Space.of(box)
+            values = space.vector(np.linspace(*space.box, _POINTS))[:, j]
     values, tau = np.asarray(values), options.pop("tau", None)
     m = _checks.check_m(options.get("m"), model.output.sample.size)
 
     def at(moved: np.ndarray) -> list[Any]:
-        if not model.allows(moved):
-            return [np.nan, np.nan]
+        with on_host():
+            if not model.allows(moved):
+                return [np.nan, np.nan]
         inputs = key, model, data, box.layout.unflatten(moved)
         return [rank(*inputs, **options) / m, smoothed_rank(*inputs, tau=tau, **options)]
 
@@ -141,7 +146,9 @@ def simulations(
         raise ValueError(f"column must be from 0 to {observed.shape[1] - 1}; got {column}.")
     runs = as_sample(sample(key, model, theta, m=count + 1).alternatives, "The runs")
     runs = np.reshape(runs, (-1, *observed.shape))
-    ax, length, is_iid = _axes(ax), len(observed), model.rows == "iid"
+    with on_host():
+        rows = model.stated_rows or model.rows_at(_checks.check_theta(model, theta)[None])
+    ax, length, is_iid = _axes(ax), len(observed), rows == "iid"
 
     def draw(rows: Any, **style: Any) -> Any:
         if is_iid:

@@ -12,9 +12,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from rankest_jax._arrays import as_floats
-from rankest_jax._keys import as_key
-from rankest_jax._types import ArrayLike, Key
+from rankest_jax._backend.inputs import as_floats
+from rankest_jax._backend.keys import as_key
+from rankest_jax._backend.namespace import xp
+from rankest_jax._backend.types import Array, ArrayLike, Key, Numeric
 
 __all__ = ["highest_accepted", "pvalue", "rank", "smoothed_rank", "tau_linear", "tau_quadratic"]
 
@@ -31,17 +32,12 @@ def rank(key: Key, values: ArrayLike, *, valid: ArrayLike = None) -> jax.Array:
     >>> print(rank(jax.random.key(0), [2.5, 1.0, 3.0, 2.0]))
     3
     """
-    values, valid = _clean(values, valid)
-    below, slots, m = _count_below(key, values, valid), valid.sum(), len(values)
-    stretched = below + (below * (m - slots).astype(float) // slots).astype(int)
-    return jnp.where(slots > 1, 1 + stretched, m)
+    return rank_among(*_clean(values, valid), jax.random.uniform(as_key(key)))
 
 
 def pvalue(key: Key, values: ArrayLike, *, valid: ArrayLike = None) -> jax.Array:
     """(m − rank + 1)/m, among the valid slots. It is 0 if no alternative is valid."""
-    values, valid = _clean(values, valid)
-    slots = valid.sum()
-    return jnp.where(slots > 1, (slots - _count_below(key, values, valid)) / slots, 0)
+    return pvalue_among(*_clean(values, valid), jax.random.uniform(as_key(key)))
 
 
 def highest_accepted(level: float, m: int) -> int:
@@ -65,9 +61,24 @@ def highest_accepted(level: float, m: int) -> int:
     return q
 
 
-def accepted_among(highest: int, valid: jax.Array) -> jax.Array:
-    """The highest place among the valid slots that `rank` stretches to at most `highest`."""
-    return jnp.ceil(highest * (valid.sum() / len(valid)) * (1 - 1e-6)).astype(int)
+def rank_among(values: Array, valid: Array, chance: Numeric) -> Array:
+    """`rank` along the last axis, for values with no NaN. `chance` is uniform on (0, 1)."""
+    below, slots, m = _count_below(values, valid, chance), valid.sum(-1), values.shape[-1]
+    stretched = below + (below * (m - slots).astype(float) // slots).astype(int)
+    return xp.where(slots > 1, 1 + stretched, m)
+
+
+def pvalue_among(values: Array, valid: Array, chance: Numeric) -> Array:
+    slots = valid.sum(-1)
+    return xp.where(slots > 1, (slots - _count_below(values, valid, chance)) / slots, 0)
+
+
+def threshold_among(values: Array, valid: Array, max_rank: int) -> Array:
+    """The alternative that the observed value must not exceed, for a rank of at most `max_rank`."""
+    m = values.shape[-1]
+    place = xp.ceil(max_rank * (valid.sum(-1) / m) * (1 - 1e-6)).astype(int)
+    others = xp.sort(xp.where(valid & (xp.arange(m) > 0), values, xp.inf), axis=-1)
+    return _at(others, place - 1)
 
 
 def tau_linear(z: jax.Array, y: jax.Array) -> jax.Array:
@@ -99,9 +110,7 @@ def smoothed_rank(
     >>> print(smoothed_rank([2.5, 1.0, 3.0, 2.0]))
     0.625
     """
-    values, valid = _clean(values, valid)
-    place = locate(values, signed, valid)
-    return interpolate(values[place.slots], place, tau)
+    return smoothed_among(*_clean(values, valid), signed, tau)
 
 
 class Place(NamedTuple):
@@ -114,57 +123,64 @@ class Place(NamedTuple):
     alternatives: jax.Array
 
 
-def locate(values: jax.Array, signed: bool, valid: jax.Array) -> Place:
-    values, valid = _clean(values, valid)
-    others = jnp.where(valid, values, jnp.inf)[1:]
-    lower = valid[1:] & (others <= values[0])
-    # The two neighbours are all that is needed of the sorted order, and a CPU sorts slowly.
-    chosen = [
-        jnp.where(lower, others, -jnp.inf).argmax(),
-        jnp.where(lower, jnp.inf, others).argmin(),
-    ]
-    if signed:
-        order, last = jnp.argsort(others), jnp.maximum(jnp.isfinite(others).sum() - 1, 0)
-        chosen += [order[last // 4], order[last - last // 4]]
-    upper_is_finite = (~lower & jnp.isfinite(others)).any()
-    slots = jnp.array([0, *(1 + index for index in chosen)])
+def locate(values: Array, signed: bool, valid: Array) -> Place:
+    """Along the last axis, for values with no NaN."""
+    others, observed = xp.where(valid, values, xp.inf)[..., 1:], values[..., :1]
+    lower = valid[..., 1:] & (others <= observed)
+    # The two neighbours are all that is needed of the sorted order, and XLA sorts slowly on a CPU.
+    below = 1 + xp.where(lower, others, -xp.inf).argmax(-1)
+    above = 1 + xp.where(lower, xp.inf, others).argmin(-1)
     # With no finite value above, slot 0 stands in for the upper neighbour.
-    return Place(slots.at[2].multiply(upper_is_finite), lower.sum(), valid[1:].sum())
+    slots = [0 * below, below, above * (~lower & xp.isfinite(others)).any(-1)]
+    if signed:
+        order, last = xp.argsort(others, axis=-1), xp.maximum(xp.isfinite(others).sum(-1) - 1, 0)
+        slots += [1 + _at(order, last // 4), 1 + _at(order, last - last // 4)]
+    return Place(xp.stack(slots, -1), lower.sum(-1), valid[..., 1:].sum(-1))
 
 
-def interpolate(values: jax.Array, place: Place, tau: Tau | None) -> jax.Array:
+def interpolate(values: Array, place: Place, tau: Tau | None) -> Array:
     """The smoothed rank, from the values at `place.slots`."""
-    defined = jnp.isfinite(values[0]) & (place.alternatives > 0)
-    values = jnp.where(jnp.isfinite(values), values, 0)
+    values = xp.moveaxis(values, -1, 0)
+    defined = xp.isfinite(values[0]) & (place.alternatives > 0)
+    values = xp.where(xp.isfinite(values), values, 0)
     if len(values) > 3:
         # This is (u + √(u² + 4))/2, without its cancellation at negative u.
-        values = jnp.exp(jnp.arcsinh(values / _magnitude(values[4] - values[3]) / 2))
+        values = xp.exp(xp.arcsinh(values / _magnitude(values[4] - values[3]) / 2))
     z, lower, upper = values[:3]
-    k, bounded = place.at_or_below, place.slots[2] > 0
+    k, bounded = place.at_or_below, place.slots[..., 2] > 0
     on_top, inside = k == place.alternatives, bounded & (k > 0)
 
     # Branches that are not taken get harmless inputs, or their NaN would reach the gradient. The
     # end branches keep rising in z even if a statistic is negative without saying so.
-    first = jnp.where(bounded & (k == 0), upper, 1)
-    bottom = jnp.where(first > 0, z / _magnitude(first), 1 + (z - first) / _magnitude(first))
-    middle = k + jnp.where(inside, z - lower, 0) / jnp.where(inside, upper - lower, 1)
-    last = _magnitude(jnp.where(on_top, lower, 1))
-    top = k + (tau or tau_linear)(last + jnp.where(on_top, z - lower, 0), last)
+    first = xp.where(bounded & (k == 0), upper, 1)
+    bottom = xp.where(first > 0, z / _magnitude(first), 1 + (z - first) / _magnitude(first))
+    middle = k + xp.where(inside, z - lower, 0) / xp.where(inside, upper - lower, 1)
+    last = _magnitude(xp.where(on_top, lower, 1))
+    top = k + (tau or tau_linear)(last + xp.where(on_top, z - lower, 0), last)
 
-    scaled = jnp.where(on_top, top, jnp.where(bounded & (k == 0), bottom, middle))
-    scaled = jnp.clip(scaled, max=jnp.finfo(scaled.dtype).max)
-    return jnp.where(defined, scaled / (place.alternatives + 1), jnp.inf)
-
-
-def _magnitude(value: jax.Array) -> jax.Array:
-    return jnp.where(value == 0, 1, jnp.abs(value))
+    scaled = xp.where(on_top, top, xp.where(bounded & (k == 0), bottom, middle))
+    scaled = xp.minimum(scaled, xp.finfo(scaled.dtype).max)
+    return xp.where(defined, scaled / (place.alternatives + 1), xp.inf)
 
 
-def _count_below(key: Key, values: jax.Array, valid: jax.Array) -> jax.Array:
-    # Independent priorities order the slots as a uniform random permutation does.
-    priority = jax.random.bits(as_key(key), values.shape, jnp.uint32)
-    below = (values < values[0]) | ((values == values[0]) & (priority < priority[0]))
-    return (below & valid).sum()
+def smoothed_among(values: Array, valid: Array, signed: bool, tau: Tau | None) -> Array:
+    place = locate(values, signed, valid)
+    return interpolate(xp.take_along_axis(values, place.slots, -1), place, tau)
+
+
+def _at(values: Array, places: Array) -> Array:
+    return xp.take_along_axis(values, places[..., None], -1)[..., 0]
+
+
+def _magnitude(value: Array) -> Array:
+    return xp.where(value == 0, 1, abs(value))
+
+
+def _count_below(values: Array, valid: Array, chance: Numeric) -> Array:
+    # The observed value takes a uniform place among those that equal it, itself included.
+    observed = values[..., :1]
+    tied = ((values == observed) & valid).sum(-1)
+    return ((values < observed) & valid).sum(-1) + xp.minimum((chance * tied).astype(int), tied - 1)
 
 
 def _clean(values: ArrayLike, valid: ArrayLike) -> tuple[jax.Array, jax.Array]:

@@ -16,7 +16,7 @@ from hypothesis.extra.numpy import arrays
 from scipy import stats
 
 import rankest_jax as rk
-from rankest_jax.inference._jobs import Jobs
+from rankest_jax._backend import blocking
 
 DERIVED = {"top": lambda theta: theta["mu"] + 2 * theta["sigma"]}
 
@@ -49,10 +49,9 @@ def test_intervals_cover_and_are_near_the_textbook_ones():
 def test_new_data_keys_and_bounds_compile_nothing_and_threads_change_nothing(monkeypatch):
     expected = fit(normal_data())
     data, key, model = normal_data() + 1, jax.random.key(5), moved(1, 1)
-    assert model.structure == NORMAL.structure
     assert not compiles(lambda: fit(data, model, key))
-    assert compiles(lambda: rk.rank(key, model, data, TRUTH, m=7))
-    monkeypatch.setattr(Jobs, "_threads", 1)
+    assert compiles(lambda: rk.rank(key, model, data, TRUTH, batch_size=7))
+    monkeypatch.setattr(blocking, "CPU", blocking.CPU._replace(threaded=False))
     alone = fit(normal_data())
     np.testing.assert_array_equal([alone.low, alone.high], [expected.low, expected.high])
 
@@ -156,7 +155,7 @@ def test_two_modes_a_sum_an_unused_parameter_and_the_users_order():
 
     model = rk.Model(simulate, {"z": ([-5, 0], [5, 1]), "a": (-1, 1), "b": (-3, 3)})
     data = model.simulate(KEY, {"z": np.array([2.0, 0.0]), "a": 0.0, "b": 0.0})
-    result = pickle.loads(pickle.dumps(jax.jit(lambda data: rk.fit(KEY, model, data))(data)))
+    result = pickle.loads(pickle.dumps(rk.fit(KEY, model, data)))
 
     assert result.ok and list(result.theta) == list(result.intervals) == ["z", "a", "b"]
     assert -2.5 < result.low[0] < -2 and 2 < result.high[0] < 2.5
@@ -166,7 +165,9 @@ def test_two_modes_a_sum_an_unused_parameter_and_the_users_order():
 
 
 def test_counts_under_vmap_come_near_the_exact_binomial_interval():
-    model = rk.Model(lambda key, t: jax.random.bernoulli(key, t["p"], (50,)), {"p": (0, 1)})
+    model = rk.Model(
+        lambda key, t: jax.random.bernoulli(key, t["p"], (50,)), {"p": (0, 1)}, rows="iid"
+    )
     data = jnp.stack([jnp.zeros(50), jnp.arange(50) < 10, jnp.full(50, jnp.nan)])
     results = jax.vmap(lambda data: rk.fit(KEY, model, data, m=1000))(data)
     assert results.ok.tolist() == [True, True, False] and np.isnan(results.low[2])

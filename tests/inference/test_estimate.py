@@ -95,6 +95,6 @@ def test_the_objective_serves_a_loop_of_ones_own():
     objective = rk.objective(KEY, NORMAL, data, reference=SCORE)
     state = optimizer.init(KEY, objective, NORMAL.to_unit(TRUTH))
     step = jax.jit(lambda state: optimizer.step(objective, state))
-    for _ in range(80):
+    while not state.converged:
         state = step(state)
     assert NORMAL.from_unit(state.best_point)["mu"] == pytest.approx(float(data.mean()), abs=0.02)

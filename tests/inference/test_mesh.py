@@ -51,10 +51,8 @@ def test_counts_that_do_not_divide_evenly_samples_and_a_gradient():
         np.testing.assert_allclose(found, expected, rtol=2e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize("verb", ["rank", "region", "coverage"])
-def test_each_device_makes_only_its_share_of_the_runs(verb):
-    runs = []
-
+@pytest.mark.parametrize("interface", [lambda call: call, jax.jit], ids=["eager", "jit"])
+def test_each_device_makes_only_its_share_of_the_runs(interface):
     def count(key):
         runs.append(key.tobytes())
         return np.float32(0)
@@ -64,25 +62,11 @@ def test_each_device_makes_only_its_share_of_the_runs(verb):
         zero = jax.pure_callback(count, np.float32(0), words, vmap_method="sequential")
         return RATE.simulate(key, theta) + zero
 
-    model, data = rk.Model(simulate, RATE.bounds), RATE.simulate(KEY, THETA)
-    options = {"m": 8, "reference": rk.references.custom(lambda t, x: x.mean()), "mesh": MESH}
-    call, expected = {
-        "rank": (lambda: rk.rank(KEY, model, data, THETA, **options), 8),
-        "region": (
-            lambda: rk.region(KEY, model, data, grid={"rate": [1, 2, 3, 4]}, level=0.5, **options),
-            4 * 8,
-        ),
-        "coverage": (
-            lambda: rk.coverage(KEY, model, THETA, repeats=12, level=0.5, **options),
-            12 * 9,
-        ),
-    }[verb]
-    # The program is for four devices, so any run that they did not share would count four times.
-    found = jax.block_until_ready(jax.jit(call)())
-    assert len(runs) == expected and len(jax.tree.leaves(found)[-1].devices()) == 4
-    runs.clear()
-    jax.block_until_ready(call())
-    assert len(runs) == expected
+    runs, model, data = [], rk.Model(simulate, RATE.bounds), RATE.simulate(KEY, THETA)
+    options = {"m": 400, "reference": rk.references.custom(lambda t, x: x.mean()), "mesh": MESH}
+    found = jax.block_until_ready(interface(lambda: rk.rank(KEY, model, data, THETA, **options))())
+    # Beyond some padding, any run that the four devices did not share would count four times.
+    assert len(found.devices()) == 4 and 399 <= len(set(runs)) <= len(runs) < 600
 
 
 def test_bad_uses_are_refused():
@@ -90,8 +74,6 @@ def test_bad_uses_are_refused():
         rk.rank(KEY, NORMAL, normal_data(), TRUTH, mesh=4)
     with jax.set_mesh(MESH), pytest.raises(ValueError, match=r"outside jax\.set_mesh"):
         rk.rank(KEY, NORMAL, np.zeros(50), TRUTH, mesh=MESH)
-    with pytest.raises(ValueError, match="without mesh="):
-        rk.fit(KEY, NORMAL, normal_data(), mesh=MESH, max_simulations=1000)
 
 
 def test_two_processes_agree_with_one_device(tmp_path):

@@ -6,7 +6,7 @@ from examples import KEY, MMD, NORMAL, normal_data
 from scipy import stats
 
 import rankest_jax as rk
-from rankest_jax.inference._grid import Grid, flood
+from rankest_jax.search.grid import Grid, flood
 
 
 def region(mu, sigma, data=None, model=NORMAL):
@@ -104,7 +104,7 @@ def test_threads_keep_the_callers_64_bits(float64):
     model = rk.Model(lambda key, t: t["a"] + jax.random.normal(key, (4,)), {"a": (0, 2e9)})
     mean = rk.references.custom(lambda theta, x: abs(x.mean() - theta["a"]))
     grid = {"a": 1e9 + np.array([-3, -0.5, 0, 0.5, 3])}
-    found = rk.region(KEY, model, np.full(4, 1e9), grid=grid, reference=mean)
+    found = rk.region(KEY, model, np.full(4, 1e9), grid=grid, reference=mean, m=10_000)
     assert found.mask.tolist() == [False, True, True, True, False]
 
 

@@ -4,9 +4,10 @@ import pytest
 from examples import KEY, MMD
 
 import rankest_jax as rk
-from rankest_jax.inference._problem import Problem
-from rankest_jax.inference._request import Request
-from rankest_jax.inference._smoothness import has_true_slope
+from rankest_jax.inference._checks import problem_of
+from rankest_jax.search.smoothness import has_true_slope, is_differentiable
+
+CHECK = jax.jit(has_true_slope)
 
 
 def noise(key):
@@ -37,9 +38,13 @@ def chaos(key, a):
 def test_a_false_gradient_is_told_from_a_true_one(simulate, smooth, scale):
     model = rk.Model(lambda key, theta: simulate(key, theta["a"]), {"a": (1, 5)})
 
-    @jax.jit
-    def check(data):
-        problem = Problem(Request.of(KEY, model, data, reference=MMD))
-        return has_true_slope(problem, jnp.array([0.4]), jnp.array([scale]))
+    problem = problem_of(KEY, model, jnp.ones(50), reference=MMD)
+    assert CHECK(problem, jnp.array([0.65]), jnp.array([scale])) == smooth
 
-    assert check(jnp.ones(50)) == smooth
+
+def test_a_simulator_with_no_forward_derivative_is_known_for_one():
+    shift = jax.custom_vjp(lambda a: a)
+    shift.defvjp(lambda a: (a, None), lambda _, cotangent: (cotangent,))
+    for function, expected in [(shift, False), (jnp.tanh, True)]:
+        model = rk.Model(lambda key, t, f=function: f(t["a"]) + noise(key), {"a": (0, 1)})
+        assert is_differentiable(problem_of(KEY, model, jnp.ones(50))) == expected

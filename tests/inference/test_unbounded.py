@@ -19,7 +19,7 @@ OPEN = rk.models.normal(50, bounds={"mu": (-np.inf, np.inf), "sigma": (0, np.inf
 )
 def test_infinite_bounds_give_the_textbook_intervals(shift, scale, init):
     data = scale * (np.float64(normal_data()) + shift)
-    result = rk.fit(KEY, OPEN, data, init=dict(zip(NORMAL.bounds, init, strict=True)))
+    result = rk.fit(KEY, OPEN, data, init=dict(zip(NORMAL.bounds, init, strict=True)), m=1000)
     spread = data.std(ddof=1)
     mu = stats.t.interval(0.95, 49, data.mean(), spread / 50**0.5)
     sigma = spread * np.sqrt(49 / stats.chi2.isf([0.025, 0.975], 49))

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from scipy.optimize import lsq_linear
 
 from rankest_jax import optimizers
+from rankest_jax._backend.least_squares import boxed_step
+from rankest_jax._backend.namespace import on_host
 from rankest_jax.optimizers import Linearisation, Objective
-from rankest_jax.optimizers._least_squares import boxed_step
 
 compiled_step = jax.jit(boxed_step)
 
@@ -22,7 +23,10 @@ def test_the_boxed_step_is_scipys(seed):
     jacobian = 30 * rng.normal(size=(9, 4)) @ (np.eye(4) + 1)
     residual, (low, high) = 30 * rng.normal(size=9), rng.random((2, 4)) * [[-0.5], [0.5]]
     expected = lsq_linear(jacobian, residual, (low, high), method="bvls").x
-    np.testing.assert_allclose(compiled_step(residual, jacobian, low, high), expected, atol=2e-3)
+    inputs = residual[None], jacobian[None], low[None], high[None]
+    with on_host():
+        np.testing.assert_allclose(boxed_step(*inputs)[0], expected, atol=2e-3)
+    np.testing.assert_allclose(compiled_step(*inputs)[0], expected, atol=2e-3)
 
 
 def least_squares(residual, feasible=None):
@@ -31,9 +35,9 @@ def least_squares(residual, feasible=None):
 
     def linearise(point):
         slope = -jax.jacfwd(residual)(point)
-        return Linearisation(residual(point), slope, value(point), jnp.array(True), None)
+        return Linearisation(residual(point), slope, value(point))
 
-    return Objective(value, feasible, linearise=linearise, residual=lambda _, x: (residual(x), 0.0))
+    return Objective(value, feasible, linearise=linearise)
 
 
 def valley(point):

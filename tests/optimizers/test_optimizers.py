@@ -8,9 +8,9 @@ import optax
 import pytest
 
 from rankest_jax import optimizers
+from rankest_jax._backend.namespace import on_host
 from rankest_jax.optimizers import Objective
-from rankest_jax.optimizers._evolution import evolve, separated_best
-from rankest_jax.optimizers._extremes import extremes
+from rankest_jax.search.extremes import extremes
 
 KEY = jax.random.key(0)
 OPTIMIZERS = {
@@ -81,13 +81,6 @@ def test_optimizers_compare_by_value():
     assert len({optimizers.gradient(), optimizers.gradient(), optimizers.gradient(steps=9)}) == 2
 
 
-def test_evolution_keeps_separate_minima():
-    wells = np.array([[0.2, 0.2], [0.8, 0.7]])
-    objective = Objective(lambda x: jnp.abs(x - wells).sum(1).min())
-    population, _ = evolve(objective, jax.random.uniform(KEY, (4, 32, 2)), 40, neighbours=8)
-    np.testing.assert_allclose(np.sort(separated_best(population, 2), axis=0), wells, atol=0.01)
-
-
 @pytest.mark.parametrize("size", [1, 3, 10])
 def test_extremes_of_a_tilted_ellipsoid(size):
     factor = np.random.default_rng(size).normal(size=(size, 2 * size)) * 0.03 / np.sqrt(size)
@@ -97,8 +90,13 @@ def test_extremes_of_a_tilted_ellipsoid(size):
         depths = ((points - 0.5) @ np.linalg.inv(shape) * (points - 0.5)).sum(1)
         return depths <= 1, depths
 
-    centre = jnp.full(size, 0.5)
-    low, high = extremes(probe, lambda point: point, centre, centre[None], jnp.full(size, 0.01))
-    shares = np.array([0.5 - low, high - 0.5]) / np.sqrt(np.diag(shape))
+    def heights(points):
+        slopes = np.vstack([-np.eye(size), np.eye(size)])
+        return points @ slopes.T, np.tile(slopes, (len(points), 1, 1))
+
+    centre = np.full(size, 0.5)
+    with on_host():
+        found = extremes(probe, heights, (0, 1), centre, centre[None], np.full(size, 0.01))
+    shares = (found.reshape(2, -1) - [[-0.5], [0.5]]) / np.sqrt(np.diag(shape))
     # `fit` moves each end out by 4% of the half-width.
     assert shares.min() > 1 / 1.04 and shares.max() < 1.001

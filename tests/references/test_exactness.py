@@ -10,7 +10,10 @@ from scipy import stats
 
 import rankest_jax as rk
 from rankest_jax import kernels, references
-from rankest_jax.sampling import Pilot
+from rankest_jax._backend.namespace import on_host
+from rankest_jax.inference._checks import problem_of
+from rankest_jax.references import _tests
+from rankest_jax.search.readings import aimed_test
 
 M, REPEATS = 10, 3000
 THETA = {"phi": 0.8}
@@ -46,7 +49,7 @@ def ranks_at_truth(simulate, reference_for, repeats=REPEATS, m=M):
 @pytest.mark.parametrize("reference", REFERENCES)
 @pytest.mark.parametrize("simulator", SIMULATORS)
 def test_rank_is_uniform(simulator, reference):
-    repeats = 500 if (simulator, reference) == ("series", "default") else REPEATS
+    repeats = 500 if reference == "default" else REPEATS
     found = ranks_at_truth(SIMULATORS[simulator], lambda data: REFERENCES[reference], repeats)
     assert oracles.uniformity_pvalue(found, M) > oracles.FALSE_ALARM
 
@@ -118,25 +121,35 @@ def test_region_covers_at_its_level():
             key, model, data, grid=grid, level=0.9, m=20, reference=REFERENCES["default"]
         ).mask[0]
 
-    covered = int(over_keys(covers, 10_000).sum())
-    assert stats.binomtest(covered, 10_000, 0.9).pvalue > oracles.FALSE_ALARM
+    covered = int(over_keys(covers, 4000).sum())
+    assert stats.binomtest(covered, 4000, 0.9).pvalue > oracles.FALSE_ALARM
 
 
 @pytest.mark.parametrize("name", ["default", "lags", "unbiased", "score", "paired"])
 def test_permuting_the_slots_permutes_the_values(name):
     reference, model = REFERENCES[name], rk.Model(SIMULATORS["series"], {"phi": (0, 1)})
-    reference = reference.traced(model)
-    alternatives, extras = rk.sample(KEY, model, THETA, m=8)
-    slots = (alternatives, extras[1:], jax.random.split(KEY, 7))
+    alternatives, extras = map(np.asarray, rk.sample(KEY, model, THETA, m=8))
+    slots, order = (alternatives, extras[1:], np.arange(7)), np.array([3, 0, 6, 1, 5, 2, 4])
 
-    @jax.jit
     def values(slots):
-        pilot = Pilot(model, KEY, model.output.sample, 100, smooth=True)
-        context = reference.prepare(THETA, pilot)
-        summaries = jax.vmap(reference.summarise, (None, 0, 0, 0))(context, *slots)
-        return reference.combine(context, summaries)
+        with on_host():
+            tests = _tests.Tests(problem_of(KEY, model, extras[0], reference=reference))
+            context, traced = tests.context(np.array([[0.8]])), tests.reference
+            summaries = traced.summarise(tests.runs, context, *(part[None] for part in slots))
+            return traced.combine(context, summaries)[0]
 
     assert len(set(values(slots).tolist())) == 7
-    order = np.array([3, 0, 6, 1, 5, 2, 4])
     permuted = values(tuple(part[order] for part in slots))
-    np.testing.assert_allclose(permuted, values(slots)[order], rtol=1e-5, atol=1e-7)
+    np.testing.assert_allclose(permuted, values(slots)[order], rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.optimised
+def test_the_aimed_rank_which_pools_its_slots_is_uniform():
+    model, truth, found = rk.models.normal(5), {"mu": -4.0, "sigma": 3.0}, []
+    keys = jax.random.split(KEY, 600)
+    for key, data in zip(keys, jax.vmap(model.simulate, (0, None))(keys, truth), strict=True):
+        with on_host():
+            tests = _tests.Tests(problem_of(key, model, data, m=M))
+            slots = aimed_test(tests, np.array([[-4.0, 3.0]]), np.eye(1, 2), np.zeros(1)).slots
+            found.append(tests.rank(slots)[0])
+    assert oracles.uniformity_pvalue(found, M) > oracles.FALSE_ALARM

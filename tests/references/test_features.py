@@ -4,9 +4,9 @@ import jax
 import numpy as np
 import pytest
 
+from rankest_jax.features.dependence import serial_count, serial_products
+from rankest_jax.features.marginals import Marginals
 from rankest_jax.references import _skewness
-from rankest_jax.references._dependence import serial_products
-from rankest_jax.references._marginals import _step_means
 
 pytestmark = pytest.mark.optimised
 RNG = np.random.default_rng
@@ -32,31 +32,28 @@ def test_serial_products(length):
     runs = RNG(0).normal(size=(9, 2, length))
     expected = [[serial_oracle(series) for series in run] for run in runs]
     np.testing.assert_allclose(jax.jit(jax.vmap(serial_products))(runs), expected, atol=2e-5)
+    assert serial_count(length) == len(expected[0][0])
 
 
-def test_the_derivative_of_the_steps():
-    def oracle(knots, widths, values):
-        ramp = np.clip((values[..., None, :] - knots) / widths, -1, 1)
-        return (1.5 * ramp - 0.5 * ramp**3).mean(-1)
-
-    rng = RNG(1)
-    inputs = (
-        rng.normal(size=(2, 7, 1)),
-        rng.uniform(0.3, 1, (2, 7, 1)),
-        rng.normal(size=(9, 2, 4099)),
-    )
-    moves = [rng.normal(size=(3, *part.shape)) for part in inputs]
-    steps = jax.vmap(_step_means, (None, None, 0))
-    slopes = jax.jit(jax.vmap(lambda at, move: jax.jvp(steps, at, move)[1], (None, 0)))
-    found = slopes(inputs, tuple(moves))
-    for row, *move in zip(found, *moves, strict=True):
-        moved = oracle(*(part + 1e-7 * step for part, step in zip(inputs, move, strict=True)))
-        np.testing.assert_allclose(row, (moved - oracle(*inputs)) / 1e-7, atol=2e-5)
+@pytest.mark.parametrize("length", [4099, 2 * 70_001])
+def test_marginals(length):
+    runs = np.float32(RNG(1).normal(size=(3, 2, length)))
+    tuned = jax.tree.map(lambda part: part[0], Marginals.of(runs[None], 7))
+    centre, scale, low, high, knots, widths = map(np.float64, tuned)
+    scaled = (np.float64(runs) - centre) / scale
+    usual, ramp = np.clip(scaled, low, high), np.clip((scaled[:, :, None] - knots) / widths, -1, 1)
+    extremes = [x / np.hypot(1, x) for x in (scaled.min(2), scaled.max(2))]
+    steps = (1.5 * ramp - 0.5 * ramp**3).mean(-1).reshape(3, -1)
+    moments = usual.mean(2), (usual**2).mean(2)
+    expected = np.hstack([*moments, *extremes, np.log(usual.var(2) + 1e-3), steps])
+    np.testing.assert_allclose(jax.jit(jax.vmap(tuned))(runs), expected, atol=3e-5)
 
 
 def test_skewness_is_taken_out_in_bounded_memory(monkeypatch):
     def correct(scores, extras):
-        return _skewness.unskewed_square(scores, extras, np.ones(len(extras), bool))
+        return _skewness.unskewed_square(
+            scores[None], extras[None], np.ones((1, len(extras)), bool)
+        )[0]
 
     many = jax.ShapeDtypeStruct((400_001, 50), "float32")
     assert jax.jit(correct).lower(many, many).compile().memory_analysis().temp_size_in_bytes < 5e8

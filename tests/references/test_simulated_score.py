@@ -1,12 +1,13 @@
-import jax
 import numpy as np
 import pytest
 from examples import KEY, NORMAL, TRUTH, normal_data
 from scipy import stats
 
 import rankest_jax as rk
-from rankest_jax.inference._problem import Problem
-from rankest_jax.inference._request import Request
+from rankest_jax._backend.namespace import on_host
+from rankest_jax.inference._checks import problem_of
+from rankest_jax.references import _tests
+from rankest_jax.simulation.runs import Stream
 
 
 def moments(sample):
@@ -17,7 +18,7 @@ def moments(sample):
 def test_own_features_give_the_textbook_score_statistic_at_a_large_odd_m():
     data, m = normal_data(), 32769
     reference = rk.references.simulated_score(lambda x: moments(x)[:2], n_extra=100_000)
-    found = rk.reference_values(KEY, NORMAL, data, TRUTH, m=m, reference=reference, batch_size=m)
+    found = rk.reference_values(KEY, NORMAL, data, TRUTH, m=m, reference=reference)
     u = (np.float64([data, *rk.sample(KEY, NORMAL, TRUTH, m=m).alternatives]) + 4) / 3
     level, spread = 50**0.5 * u.mean(1), 5 * ((u**2).mean(1) - 1)
     # The two scores' third moments are √(2/n) for level² × spread, and √(8/n) for spread³.
@@ -30,16 +31,11 @@ def test_own_features_give_the_textbook_score_statistic_at_a_large_odd_m():
 def test_the_parts_match_float64_algebra_on_the_same_extras():
     model, vector = rk.models.normal(1001), np.float32([0.5, 1])
     data = model.simulate(KEY, {"mu": 0.5, "sigma": 1.0}) ** 2 / 2
-    request = Request.of(KEY, model, data, reference=rk.references.simulated_score(moments))
-
-    @jax.jit
-    def run(request):
-        problem = Problem(request)
-        context = problem.context(vector)
-        runs = problem.pilot.summaries(lambda x: x, vector, len(context.extras))[0]
-        return problem.slots(vector).values[0], runs
-
-    found, runs = run(request)
+    reference = rk.references.simulated_score(moments, n_extra=20_000)
+    with on_host():
+        tests = _tests.Tests(problem_of(KEY, model, data, reference=reference))
+        found = tests.slots(vector[None]).values[0, 0]
+        runs = tests.runs.draw(Stream.EXTRAS.numbers(np.arange(20_000)), vector[None]).samples
     extras = np.array([moments(run) for run in np.float64(runs)])
     root = np.linalg.cholesky(np.cov(extras.T))
     g = np.linalg.solve(root, moments(np.float64(data)) - extras.mean(0))

@@ -2,26 +2,24 @@
 
 import dataclasses
 
-import jax
 from jax.sharding import Mesh
 
-from rankest_jax import optimizers, ranks
-from rankest_jax._arrays import is_traced
-from rankest_jax._autodiff import derivative_of, frozen, not_differentiable
-from rankest_jax._batching import in_turns
-from rankest_jax._types import ArrayLike, Key
+from rankest_jax import ranks
+from rankest_jax._backend.autodiff import derivative_of, frozen, in_turns, not_differentiable
+from rankest_jax._backend.namespace import is_on_host
+from rankest_jax._backend.types import Array, ArrayLike, Key
 from rankest_jax.inference import _checks
-from rankest_jax.inference._implicit import differentiable_root
-from rankest_jax.inference._metering import metered_search
-from rankest_jax.inference._problem import Problem
-from rankest_jax.inference._request import Request
-from rankest_jax.inference._results import MESSAGES, Estimate, Status
-from rankest_jax.inference._search import Search, find, problem_objective
-from rankest_jax.model import Model
+from rankest_jax.inference._calls import call_search
+from rankest_jax.inference._status import judged, refusing_false_answers
 from rankest_jax.optimizers import Objective, Optimizer
-from rankest_jax.optimizers._gauss_newton import GaussNewton
-from rankest_jax.parameters import Theta
 from rankest_jax.references import Reference
+from rankest_jax.references._tests import Tests
+from rankest_jax.results.estimate import Estimate
+from rankest_jax.search import descent
+from rankest_jax.search.estimate import Search, find
+from rankest_jax.search.implicit import differentiable_root
+from rankest_jax.simulation.model import Model
+from rankest_jax.simulation.parameters import Theta
 
 
 def estimate(
@@ -45,7 +43,7 @@ def estimate(
     differentiable in the data and in the model's `args`.
 
     Args:
-        init: Where the optimiser starts. By default a search of the whole box decides. Infinite
+        init: Where the optimiser starts. By default a scan of the whole box decides. Infinite
             bounds need it, and so does `bounds=None`, where it may be any pytree.
         optimizer: One from `optimizers`. The default is Gauss-Newton for the simulated score. For
             other references it is Kiefer-Wolfowitz for one parameter and SPSA for more.
@@ -62,10 +60,12 @@ def estimate(
     >>> print(result.ok, abs(result.theta["rate"] - 2) < 0.5)
     True True
     """
-    request = Request.of(key, model, data, init, m, reference, batch_size, mesh)
-    search = Search.of(request, init, optimizer, tau)
-    return refusing_false_gradient(
-        metered_search(_estimate, request, search, max_simulations, progress)
+    problem = _checks.problem_of(key, model, data, init, m, reference, batch_size, mesh)
+    search = _checks.search_of(problem, init, optimizer, tau)
+    return refusing_false_answers(
+        call_search(
+            _estimate, problem, (), search, max_simulations=max_simulations, progress=progress
+        )
     )
 
 
@@ -84,27 +84,19 @@ def objective(
 
     Its points lie in the unit cube: `model.to_unit` and `model.from_unit` convert.
     """
-    request = Request.of(key, model, data, None, m, reference, batch_size, mesh)
-    return problem_objective(Problem(request), _checks.check_tau(tau))
+    problem = _checks.problem_of(key, model, data, None, m, reference, batch_size, mesh)
+    return descent.objective(problem, _checks.check_tau(tau))
 
 
-def refusing_false_gradient[Result: Estimate](result: Result) -> Result:
-    # Waiting in this way lets Ctrl-C through, which converting the array does not.
-    if not is_traced(result.status) and jax.block_until_ready(result.status) == Status.NO_GRADIENT:
-        raise ValueError(MESSAGES[Status.NO_GRADIENT])
-    return result
+def _estimate(tests: Tests, search: Search) -> Estimate:
+    def work() -> tuple[Estimate, Array]:
+        found = find(tests, search)
+        return judged(tests, search, found), found.descent.point
 
-
-@jax.jit
-def _estimate(request: Request, search: Search) -> Estimate:
-    def work() -> tuple[Estimate, optimizers.State]:
-        return find(Problem(request, Problem(request).noise()), search)[:2]
-
-    by_roots = isinstance(search.optimizer, GaussNewton)
-    guard = frozen if by_roots else not_differentiable
-    result, state = in_turns(work, guard, request.search_points <= 1)
-    if not by_roots:
+    result, point = in_turns(work, frozen if search.is_by_roots else not_differentiable)
+    if is_on_host() or not search.is_by_roots:
         return result
-    root = differentiable_root(Problem(request), state.best_point, result.converged)
-    moves = derivative_of(request.model.box.from_unit(root))
-    return dataclasses.replace(result, vector=result.vector + moves)
+    root = differentiable_root(tests.problem, point, result.converged)
+    return dataclasses.replace(
+        result, vector=result.vector + derivative_of(tests.space.vector(root))
+    )

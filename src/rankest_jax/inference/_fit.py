@@ -1,32 +1,30 @@
 """An estimate with intervals, and a verdict on the model."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh
 
 from rankest_jax import ranks
-from rankest_jax._arrays import is_staged
-from rankest_jax._autodiff import not_differentiable
-from rankest_jax._batching import in_turns
-from rankest_jax._types import ArrayLike, Key
-from rankest_jax.inference._checks import Derived, check_derived
-from rankest_jax.inference._ends import Ends
-from rankest_jax.inference._estimate import refusing_false_gradient
-from rankest_jax.inference._intervals import interval_jobs, targets_of
-from rankest_jax.inference._jobs import Jobs
-from rankest_jax.inference._metering import metered_search
-from rankest_jax.inference._request import Request
-from rankest_jax.inference._results import Fit, Status
-from rankest_jax.inference._search import Found, Search, check_searchable, rejects
-from rankest_jax.model import Model
+from rankest_jax._backend.algebra import normalised
+from rankest_jax._backend.autodiff import in_turns, not_differentiable
+from rankest_jax._backend.namespace import xp
+from rankest_jax._backend.types import Array, ArrayLike, Key
+from rankest_jax.inference import _checks
+from rankest_jax.inference._calls import call_search
+from rankest_jax.inference._status import judged, refusing_false_answers, rejects
 from rankest_jax.optimizers import Optimizer
-from rankest_jax.parameters import Theta
 from rankest_jax.references import Reference
+from rankest_jax.references._tests import Tests
+from rankest_jax.results.estimate import Status
+from rankest_jax.results.fit import Fit
+from rankest_jax.search.estimate import Found, Search
+from rankest_jax.search.intervals import find_intervals
+from rankest_jax.search.targets import Derived, Targets
+from rankest_jax.simulation.model import Model
+from rankest_jax.simulation.parameters import Theta
 
 
 def fit(
@@ -35,6 +33,7 @@ def fit(
     data: ArrayLike,
     *,
     level: float = 0.95,
+    exact: bool = True,
     derived: Mapping[str, Callable[[Theta], Any]] | None = None,
     init: Theta | None = None,
     optimizer: Optimizer | None = None,
@@ -54,59 +53,90 @@ def fit(
 
     Args:
         level: The confidence level. It is rounded up to a multiple of 1/m.
+        exact: With False, the ends are approximate, and take about a fifth of the runs. That needs
+            the default reference.
         derived: Name → a smooth function of θ, written in JAX, that gives one number. Each gets
             an estimate and an interval too.
-        max_simulations: As in `estimate`. If the budget runs out there are no intervals, since an
-            unfinished search would leave them too narrow.
+        max_simulations: A hard budget of runs. If it is too small for exact ends they are
+            approximate, and `.exact` is false. If it is too small even for those, there are none.
         key, model, data, init, optimizer, tau, m, reference, batch_size, mesh, progress: As in
             `estimate`.
     """
-    request = Request.of(key, model, data, init, m, reference, batch_size, mesh)
-    check_searchable(request.model, is_local=False)
-    highest = ranks.highest_accepted(level, request.m)
-    run = functools.partial(run_fit, highest=highest, derived=check_derived(request.model, derived))
-    search = Search.of(request, init, optimizer, tau)
-    return refusing_false_gradient(metered_search(run, request, search, max_simulations, progress))
-
-
-def run_fit(request: Request, search: Search, highest: int, derived: Derived) -> Fit:
-    jobs = interval_jobs(request, search, highest, derived)
-    if is_staged(jobs):
-        return _fit_in_turns(jobs, highest, derived)
-    return _fit(request, *jobs.in_pieces(progress=False), highest, derived)
-
-
-@jax.jit(static_argnames="highest")
-def _fit_in_turns(jobs: Jobs, highest: int, derived: Derived) -> Fit:
-    def work() -> Fit:
-        return _fit(jobs.request, *jobs.as_one_program(), highest, derived)
-
-    return in_turns(work, not_differentiable, jobs.request.search_points <= 1)
-
-
-@jax.jit(static_argnames="highest")
-def _fit(
-    request: Request, prepared: tuple[Found, Any], ends: Ends, highest: int, derived: Derived
-) -> Fit:
-    (estimate, state, *_), box, ends = prepared[0], request.model.box, ends.merged()
-    blank = jnp.where(ends.exist, 0, jnp.nan)
-    pvalue = jnp.maximum(estimate.fit_pvalue, ends.pvalue)
-    rejected = estimate.rejected & rejects(pvalue, request.m)
-    status = jnp.where((estimate.status == Status.REJECTED) & ~rejected, Status.OK, estimate.status)
-    status = jnp.where((status == Status.OK) & ~ends.exist, Status.EMPTY_REGION, status)
-    (low, derived_low), (high, derived_high) = (
-        jnp.split(end + blank, [box.size]) for end in ends.limits
+    problem = _checks.problem_of(key, model, data, init, m, reference, batch_size, mesh)
+    _checks.check_searchable(problem.model, is_local=False)
+    if not isinstance(exact, bool | np.bool):
+        raise TypeError(f"exact must be True or False (static under jit); got {exact!r}.")
+    if not (exact or problem.is_score):
+        raise ValueError(
+            "exact=False needs references.simulated_score(), the default. Leave one out."
+        )
+    settings = ranks.highest_accepted(level, problem.m), bool(exact)
+    inputs = (
+        _checks.search_of(problem, init, optimizer, tau),
+        _checks.check_derived(problem.model, derived),
     )
-    values = (
-        targets_of(request.model, derived)(state.best_point)[box.size :] + 0 * estimate.vector[0]
+    return refusing_false_answers(
+        call_search(
+            _fit, problem, settings, *inputs, max_simulations=max_simulations, progress=progress
+        )
     )
+
+
+def _fit(tests: Tests, *options: Any) -> Fit:
+    return in_turns(lambda: fitted(tests, *options), not_differentiable)
+
+
+def fitted(tests: Tests, max_rank: int, exact: bool, search: Search, derived: Derived) -> Fit:
+    targets, space, box = Targets(tests.runs, derived), tests.space, tests.model.box
+    found, ends = find_intervals(tests, search, targets, max_rank, exact)
+    estimate = judged(tests, search, found)
+    exist = ends.exist & xp.isfinite(estimate.fit_pvalue)
+
+    # A better p-value on the way to the ends can clear the model, but not the estimate's own test.
+    pvalue = xp.maximum(estimate.fit_pvalue, ends.pvalue)
+    rejected = estimate.rejected & rejects(pvalue, tests.m)
+    is_cleared = ~rejected & ~xp.asarray(
+        found.verdict is None or rejects(found.verdict.pvalue, tests.m)
+    )
+    status = xp.where((estimate.status == Status.REJECTED) & is_cleared, Status.OK, estimate.status)
+    lacking = Status.OUT_OF_BUDGET if tests.runs.budget.is_spent else Status.EMPTY_REGION
+    status = xp.where((status == Status.OK) & ~exist, lacking, status)
+
+    point = xp.where(
+        found.descent.is_found, found.descent.point, space.point(xp.asarray(tests.model.stand_in))
+    )
+    own, slopes = (part[0, targets.ends // 2 :] for part in targets.at(point[None]))
+    blank = xp.where(exist, 0, xp.nan)
+    low, high = xp.minimum(ends.limits[0], own) + blank, xp.maximum(ends.limits[1], own) + blank
+    below, above = low[: box.size] <= space.low, high[: box.size] >= space.high
+    scales, correlation = _spread(tests, found, point, slopes)
+    blank = 0 * estimate.vector[0]
     return Fit(
         **vars(dataclasses.replace(estimate, status=status, fit_pvalue=pvalue, rejected=rejected)),
-        low=jnp.where(low <= 0, box.low, box.from_unit(low)),
-        high=jnp.where(high >= 1, box.high, box.from_unit(high)),
-        reaches_bound=(low <= 0) | (high >= 1),
-        widened=ends.exist & ends.widened,
-        derived_rows=jnp.stack([values, derived_low, derived_high], 1),
+        low=xp.where(below, box.low, space.vector(low[: box.size])),
+        high=xp.where(above, box.high, space.vector(high[: box.size])),
+        reaches_bound=below | above,
+        widened=exist & ends.widened,
+        derived_rows=xp.stack([own + blank, low, high], 1)[box.size :],
+        exact=xp.asarray(ends.exact),
+        scales=None if scales is None else scales + blank,
+        correlation=correlation,
+        modes=xp.asarray(1 if found.roots is None else found.roots.modes(found.best).sum()),
+        reaches_failures=exist & ends.untestable.reshape(2, -1).any(0),
         derived_names=derived.names,
-        level=highest / request.m,
+        level=max_rank / tests.m,
     )
+
+
+def _spread(
+    tests: Tests, found: Found, point: Array, slopes: Array
+) -> tuple[Array | None, Array | None]:
+    """The standard errors and correlations of the table's rows, whose `slopes` are given."""
+    if not tests.problem.is_score:
+        return None, None
+    covariance = found.verdict.covariance if found.verdict else xp.full((len(point),) * 2, xp.nan)
+    slopes, lengths = normalised(slopes)
+    covariance = slopes @ covariance @ slopes.T
+    errors = xp.sqrt(xp.diag(covariance))
+    units = xp.append(tests.space.stretch(tests.space.vector(point)), lengths[len(point) :])
+    return errors * units, covariance / xp.maximum(xp.outer(errors, errors), 1e-37)

@@ -1,33 +1,26 @@
 """The verbs at a single θ."""
 
-import dataclasses
-import functools
-from typing import NamedTuple
-
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh
 
 from rankest_jax import ranks
-from rankest_jax._arrays import check_size
-from rankest_jax._autodiff import frozen
-from rankest_jax._batching import in_turns
-from rankest_jax._keys import as_key
-from rankest_jax._sharding import shared
-from rankest_jax._types import ArrayLike, Key, stored_as
+from rankest_jax._backend.autodiff import frozen, in_turns
+from rankest_jax._backend.inputs import check_size
+from rankest_jax._backend.namespace import select, xp
+from rankest_jax._backend.types import Array, ArrayLike, Key
 from rankest_jax.inference import _checks
-from rankest_jax.inference._metering import metered
-from rankest_jax.inference._problem import Problem
-from rankest_jax.inference._request import Request
-from rankest_jax.model import Model
-from rankest_jax.parameters import Theta
+from rankest_jax.inference._calls import call
 from rankest_jax.references import Reference
-from rankest_jax.sampling import Streams, draw
+from rankest_jax.references._tests import Tests
+from rankest_jax.results.samples import Samples
+from rankest_jax.simulation.model import Model
+from rankest_jax.simulation.parameters import Theta
+from rankest_jax.simulation.runs import Stream
 
 _MAX_SAMPLED_VALUES = 2**30
 
 
-@metered
 def rank(
     key: Key,
     model: Model,
@@ -62,11 +55,10 @@ def rank(
     >>> print(rank(key, model, data, {"mu": 4.0, "sigma": 3.0}))
     200
     """
-    request = Request.of(key, model, data, theta, m, reference, batch_size, mesh)
-    return _rank_and_pvalue(request, _checks.check_theta(request.model, theta))[0]
+    problem = _checks.problem_of(key, model, data, theta, m, reference, batch_size, mesh)
+    return call(_rank_and_pvalue, problem, (), _checks.check_theta(problem.model, theta))[0]
 
 
-@metered
 def pvalue(
     key: Key,
     model: Model,
@@ -82,11 +74,10 @@ def pvalue(
 
     It is NaN where `rank` is 0.
     """
-    request = Request.of(key, model, data, theta, m, reference, batch_size, mesh)
-    return _rank_and_pvalue(request, _checks.check_theta(request.model, theta))[1]
+    problem = _checks.problem_of(key, model, data, theta, m, reference, batch_size, mesh)
+    return call(_rank_and_pvalue, problem, (), _checks.check_theta(problem.model, theta))[1]
 
 
-@metered
 def reference_values(
     key: Key,
     model: Model,
@@ -102,11 +93,10 @@ def reference_values(
 
     A Z that is not finite is +∞. A slot whose simulation never succeeded is NaN.
     """
-    request = Request.of(key, model, data, theta, m, reference, batch_size, mesh)
-    return _reference_values(request, _checks.check_theta(request.model, theta))
+    problem = _checks.problem_of(key, model, data, theta, m, reference, batch_size, mesh)
+    return call(_reference_values, problem, (), _checks.check_theta(problem.model, theta))
 
 
-@metered
 def smoothed_rank(
     key: Key,
     model: Model,
@@ -125,67 +115,47 @@ def smoothed_rank(
     simulator that jumps as θ moves, such as one that draws counts, that derivative misses the jumps
     and is no guide to θ.
     """
-    request = Request.of(key, model, data, theta, m, reference, batch_size, mesh)
-    return _smoothed_rank(
-        request, _checks.check_theta(request.model, theta), _checks.check_tau(tau)
-    )
+    problem = _checks.problem_of(key, model, data, theta, m, reference, batch_size, mesh)
+    vector = _checks.check_theta(problem.model, theta)
+    return call(_smoothed_rank, problem, (), vector, _checks.check_tau(tau))
 
 
-@stored_as("rankest_jax")
-class Samples(NamedTuple):
-    """`alternatives` and `extras`, each a stack of data sets."""
-
-    alternatives: jax.Array
-    """The m − 1 data sets of slots 1 to m − 1."""
-    extras: jax.Array
-    """The m extra samples. Slot i is paired with `extras[i]`, and the data with `extras[0]`."""
-
-
-@metered
 def sample(
     key: Key, model: Model, theta: Theta, *, m: int | None = None, mesh: Mesh | None = None
 ) -> Samples:
     """The data sets that the other verbs simulate from `key`. One that never succeeded is NaN."""
     model = _checks.check_model(model, theta)
-    key, vector = as_key(key), _checks.check_theta(model, theta)
-    m = _checks.check_m(m, model.output.sample.size if m is None else 1)
-    return _sample(key, model.unprobed(), vector, m, _checks.check_mesh(model, mesh))
-
-
-@jax.jit
-def _rank_and_pvalue(request: Request, vector: jax.Array) -> tuple[jax.Array, jax.Array]:
-    def of(data: jax.Array) -> tuple[jax.Array, jax.Array]:
-        problem = Problem(dataclasses.replace(request, data=data))
-        slots, sound = problem.slots(vector), problem.is_sound(vector)
-        rank, pvalue = problem.rank(slots), problem.pvalue(slots)
-        return jnp.where(sound, rank, 0), jnp.where(sound, pvalue, jnp.nan)
-
-    return in_turns(of, frozen, request.points_per_batch <= 1, request.data)
-
-
-@jax.jit
-def _reference_values(request: Request, vector: jax.Array) -> jax.Array:
-    problem = Problem(request)
-    slots = problem.slots(vector)
-    return jnp.where(problem.is_sound(vector) & slots.valid, slots.values, jnp.nan)
-
-
-@jax.jit
-def _smoothed_rank(request: Request, vector: jax.Array, tau: ranks.Tau | None) -> jax.Array:
-    problem = Problem(request)
-    # Multiplying marks the gradient too, where `where` would leave a plausible zero.
-    return problem.smoothed_rank(vector, tau) * jnp.where(problem.is_sound(vector), 1, jnp.nan)
-
-
-@jax.jit(static_argnames=("m", "mesh"))
-def _sample(key: Key, model: Model, vector: jax.Array, m: int, mesh: Mesh | None) -> Samples:
-    shape = (2 * m, *model.output.sample.shape)
-    check_size(shape, _MAX_SAMPLED_VALUES, "The samples", "Use a smaller m.")
-    theta, allowed = model.safe_theta(vector)
-    keys = Streams.of(key).slot_keys(m)[:, :2]
-    runs, succeeded, _ = shared(functools.partial(draw, model, theta), keys, mesh)
-    runs = jax.vmap(jax.vmap(jnp.where, (0, 0, None)), (0, 0, None))(
-        succeeded & allowed, runs, jnp.nan
+    m = _checks.check_m(m, model.output.sample.size)
+    check_size(
+        (2 * m, *model.output.sample.shape), _MAX_SAMPLED_VALUES, "The samples", "Use a smaller m."
     )
-    runs = model.output.restored(runs)
-    return Samples(runs[1:, 0], runs[:, 1])
+    blank = np.zeros(model.output.shape, np.float32)
+    problem = _checks.problem_of(key, model, blank, theta, m, None, None, mesh)
+    return call(_sample, problem, (), _checks.check_theta(model, theta))
+
+
+def _rank_and_pvalue(tests: Tests, vector: Array) -> tuple[Array, Array]:
+    def of(data: Array) -> tuple[Array, Array]:
+        own = tests.with_data(data)
+        slots, sound = own.slots(vector[None]), own.is_sound(vector)
+        return xp.where(sound, own.rank(slots)[0], 0), xp.where(sound, own.pvalue(slots)[0], xp.nan)
+
+    return in_turns(of, frozen, tests.problem.data)
+
+
+def _reference_values(tests: Tests, vector: Array) -> Array:
+    slots = tests.slots(vector[None])
+    return xp.where(tests.is_sound(vector) & slots.valid, slots.values, xp.nan)[0]
+
+
+def _smoothed_rank(tests: Tests, vector: Array, tau: ranks.Tau | None) -> Array:
+    # Multiplying marks the gradient too, where `where` would leave a plausible zero.
+    return tests.smoothed_rank(vector[None], tau)[0] * xp.where(tests.is_sound(vector), 1, xp.nan)
+
+
+def _sample(tests: Tests, vector: Array) -> Samples:
+    indices = xp.arange(tests.m)
+    numbers = xp.append(Stream.ALTERNATIVES.numbers(indices[1:]), Stream.PARTNERS.numbers(indices))
+    samples, succeeded, _ = tests.runs.draw(numbers, vector[None])
+    runs = tests.model.output.restored(select(succeeded, samples, xp.nan))
+    return Samples(runs[: tests.m - 1], runs[tests.m - 1 :])

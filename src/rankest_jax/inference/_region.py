@@ -1,90 +1,32 @@
 """The confidence region on a grid."""
 
-import dataclasses
-import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
 from rankest_jax import ranks
-from rankest_jax._arrays import all_finite, is_traced
-from rankest_jax._blocking import map_each
-from rankest_jax._sharding import device_count, shared
-from rankest_jax._types import Array, ArrayLike, Key, Numeric, Tree, stored_as
-from rankest_jax.inference import _grid
-from rankest_jax.inference._checks import check_progress
-from rankest_jax.inference._jobs import Jobs, no_preparation
-from rankest_jax.inference._metering import metered
-from rankest_jax.inference._problem import KeptNoise, Problem
-from rankest_jax.inference._profile import least_rank
-from rankest_jax.inference._request import Request
-from rankest_jax.inference._search import Search
-from rankest_jax.inference._tables import is_single, members
-from rankest_jax.model import Model
-from rankest_jax.parameters import Theta
+from rankest_jax._backend.inputs import is_staged
+from rankest_jax._backend.namespace import xp
+from rankest_jax._backend.types import Array, ArrayLike, Key
+from rankest_jax.inference import _checks
+from rankest_jax.inference._calls import call
+from rankest_jax.inference._progress import in_pieces
 from rankest_jax.references import Reference
+from rankest_jax.references._tests import Tests
+from rankest_jax.results.region import Region
+from rankest_jax.search.estimate import Search
+from rankest_jax.search.grid import Grid, check_can_choose, checked_grid, chosen_grid, flood
+from rankest_jax.search.survey import least_ranks, survey
+from rankest_jax.simulation.model import Model
+from rankest_jax.simulation.parameters import Theta
 
-_RANKS_PER_PROJECTED_POINT = 20
-# The edge of a thin region gains only a few points at each step.
-_FLOOD_PIECE = 6
-
-
-@stored_as("rankest_jax")
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class Region:
-    """The ranks on a grid. Arrays have one axis for each parameter, in the order of the bounds."""
-
-    axes: tuple[jax.Array, ...]
-    ranks: jax.Array
-    """m where θ is not allowed, and 0 if the data is not finite."""
-    mask: jax.Array
-    """Whether each grid point is in the region."""
-    volume: jax.Array
-    """The total size of the accepted points' cells, which end halfway to their neighbours. An axis
-    with one value is held fixed, and does not count."""
-    cut: jax.Array
-    """Whether the region touches an end of the grid that is not a bound."""
-    coarse: jax.Array
-    """Whether even the finest grid that is chosen for the user is coarser than the region."""
-    labels: tuple[str, ...] = jax.tree.static()
-    level: float = jax.tree.static()
-    """The level attained, ⌈level · m⌉/m."""
-    m: int = jax.tree.static()
-
-    @property
-    def grid(self) -> dict[str, jax.Array]:
-        return dict(zip(self.labels, self.axes, strict=True))
-
-    @property
-    def message(self) -> Any:
-        """A description of the region. For a batch, a list of them."""
-        if np.ndim(self.volume):
-            return [member.message for member in members(self, len(self.volume))]
-        if math.isnan(self.volume):
-            return "The data or the grid is not finite."
-        if not self.mask.any():
-            return (
-                "The region is empty on this grid: the model does not fit, or the grid is too "
-                "coarse or in the wrong place."
-            )
-        return (
-            f"The {100 * self.level:.4g}% region holds {self.mask.sum()} of {self.mask.size} grid "
-            f"points, and its volume is {self.volume:.4g}."
-            + " It is cut by the grid, so widen the grid." * bool(self.cut)
-            + " It is thinner than a grid step, so parts may be missing." * bool(self.coarse)
-        )
-
-    def __repr__(self) -> str:
-        return self.message if is_single(self.volume) else f"Region(volume={self.volume!r})"
+# Grid points in one piece of work, so that a bar moves.
+_PIECE = 32
 
 
-@metered
 def region(
     key: Key,
     model: Model,
@@ -118,34 +60,22 @@ def region(
     >>> print(region(key, model, data, grid={"rate": [0.2, 2.0, 20.0]}).mask)
     [False  True False]
     """
-    check_progress(progress)
-    request = Request.of(key, model, data, init, m, reference, batch_size, mesh)
-    model, highest = request.model, ranks.highest_accepted(level, request.m)
-    entries = _check_projection(project, model.box.layout.labels)
-    labels = tuple(model.box.layout.labels[j] for j in entries)
-    is_projected = len(entries) < model.box.size
-    chosen = None if grid is None else _grid.checked_grid(grid, labels)
-    if chosen is None:
-        _grid.check_can_choose(len(entries))
-    if chosen is None or is_projected:
-        _grid.check_can_survey(request)
-        search = Search.of(request, init, None, None)
-        survey = _grid.survey(request, search, highest)
-    chosen = chosen or _grid.chosen_grid(model.box, survey, entries)
-
-    profile = (search, survey.parts()) if is_projected else None
-    count = math.prod(map(len, chosen.axes))
-    cost = _RANKS_PER_PROJECTED_POINT if is_projected else 1
-    # Under `vmap`, the noise of a whole batch would be held at one time.
-    prepare = no_preparation if is_traced(request) else _keep_noise
-    jobs = Jobs(request, (chosen.axes, profile), prepare, _ranks, (entries,), count, cost)
-    if chosen.seeds is None:
-        _, found = jobs.run(progress)
-    else:
-        size = _FLOOD_PIECE * device_count(request.mesh)
-        with jobs.runner(size, progress, unit=" θ") as (_, rank):
-            found = _grid.flood(rank, chosen, request.m)
-    return _region(request, chosen.axes, entries, highest, found, chosen.coarse)
+    _checks.check_progress(progress)
+    problem = _checks.problem_of(key, model, data, init, m, reference, batch_size, mesh)
+    labels, max_rank = problem.model.box.layout.labels, ranks.highest_accepted(level, problem.m)
+    entries = _check_projection(project, labels)
+    axes = None if grid is None else checked_grid(grid, tuple(labels[j] for j in entries)).axes
+    search = None
+    if axes is None:
+        check_can_choose(len(entries))
+    if axes is None or len(entries) < len(labels):
+        if is_staged((problem, axes)):
+            raise ValueError(
+                "Under jit or vmap, region needs a grid= of all parameters, since the work of "
+                "choosing one, or of projecting, depends on the data."
+            )
+        search = _checks.search_of(problem, init, None, None)
+    return call(_region, problem, (entries, max_rank, progress), axes, search)
 
 
 def _check_projection(project: Any, labels: tuple[str, ...]) -> tuple[int, ...]:
@@ -156,51 +86,57 @@ def _check_projection(project: Any, labels: tuple[str, ...]) -> tuple[int, ...]:
     return tuple(map(labels.index, names))
 
 
-@jax.jit
-def _keep_noise(request: Request, options: Any) -> KeptNoise:
-    return Problem(request).noise()
-
-
-@jax.jit(static_argnames="entries")
-def _ranks(
-    request: Request, options: Any, noise: Any, indices: Array, entries: tuple[int, ...]
-) -> jax.Array:
-    (axes, profile), problem = options, Problem(request.on_one_device(), noise)
-
-    def rank_at(index: jax.Array) -> jax.Array:
-        places = jnp.unravel_index(index, tuple(map(len, axes)))
-        values = jnp.array([axis[place] for axis, place in zip(axes, places, strict=True)], float)
-        if profile is None:
-            return problem.rank(problem.slots(values[np.argsort(entries)]))
-        return least_rank(problem, profile[0], profile[1], entries, values)
-
-    limit = request.search_points if profile else request.points_per_batch
-    return shared(functools.partial(map_each, rank_at, limit=limit), indices, request.mesh)
-
-
-@jax.jit(static_argnames=("entries", "highest"))
 def _region(
-    request: Request,
-    axes: Any,
+    tests: Tests,
     entries: tuple[int, ...],
-    highest: int,
-    found: Tree,
-    coarse: Numeric,
+    max_rank: int,
+    progress: bool | None,
+    axes: tuple[Array, ...] | None,
+    search: Search | None,
 ) -> Region:
-    box, shape = request.model.box, tuple(map(len, axes))
-    sound = all_finite((request.data, axes))
-    found = jnp.where(sound, found, 0).reshape(shape)
-    mask = sound & (found <= highest)
+    extent = survey(tests, search, max_rank) if search else None
+    grid = chosen_grid(tests.space, extent, entries) if extent and not axes else Grid(axes or ())
+    axes, shape = tuple(map(xp.asarray, grid.axes)), tuple(map(len, grid.axes))
 
-    volume, cut = mask.astype(float), jnp.array(False)
+    def ranks_at(indices: Array) -> Array:
+        places = xp.unravel_index(indices, shape)
+        values = xp.stack([axis[place] for axis, place in zip(axes, places, strict=True)], 1)
+        if search and extent and len(entries) < tests.model.box.size:
+            return least_ranks(tests, search, extent.parts(), entries, values)
+        return tests.rank(tests.slots(values[:, np.argsort(entries)].astype(float)))
+
+    total = math.prod(shape) if grid.seeds is None else None
+    with in_pieces(ranks_at, min(tests.at_once, _PIECE), progress, total=total, unit=" θ") as rank:
+        found = rank(xp.arange(total)) if total else flood(rank, grid, tests.m)
+
+    sound = tests.data_is_finite & xp.isfinite(xp.concatenate(axes)).all()
+    found = xp.where(sound, found, 0).reshape(shape)
+    mask = sound & (found <= max_rank)
+    volume, cut = _volume_and_cut(tests.model, entries, axes, mask)
+    return Region(
+        axes=axes,
+        ranks=found,
+        mask=mask,
+        volume=xp.where(sound, volume, xp.nan),
+        cut=cut,
+        coarse=xp.asarray(grid.coarse),
+        labels=tuple(tests.model.box.layout.labels[j] for j in entries),
+        level=max_rank / tests.m,
+        m=tests.m,
+    )
+
+
+def _volume_and_cut(
+    model: Model, entries: tuple[int, ...], axes: tuple[Array, ...], mask: Array
+) -> tuple[Array, Array]:
+    volume, cut = mask.astype(float), xp.asarray(False)
     for place, (j, axis) in enumerate(zip(entries, axes, strict=True)):
-        edges = jnp.concatenate([axis[:1], (axis[1:] + axis[:-1]) / 2, axis[-1:]])
-        cells = jnp.abs(jnp.diff(jnp.clip(edges, box.low[j], box.high[j])))
-        volume = (jnp.moveaxis(volume, 0, -1) * (cells if len(axis) > 1 else 1)).sum(-1)
+        low, high = model.box.low[j], model.box.high[j]
+        edges = xp.concatenate([axis[:1], (axis[1:] + axis[:-1]) / 2, axis[-1:]])
+        cells = abs(xp.diff(xp.clip(edges, low, high)))
+        volume = (xp.moveaxis(volume, 0, -1) * (cells if len(axis) > 1 else 1)).sum(-1)
         slack = 1e-3 * cells.min()
         for end in (0, -1) if len(axis) > 1 else ():
-            is_open = (axis[end] > box.low[j] + slack) & (axis[end] < box.high[j] - slack)
-            cut |= is_open & jnp.moveaxis(mask, place, 0)[end].any()
-    volume = jnp.where(sound, volume, jnp.nan)
-    labels = tuple(box.layout.labels[j] for j in entries)
-    return Region(axes, found, mask, volume, cut, coarse, labels, highest / request.m, request.m)
+            is_open = (axis[end] > low + slack) & (axis[end] < high - slack)
+            cut |= is_open & xp.moveaxis(mask, place, 0)[end].any()
+    return volume, cut

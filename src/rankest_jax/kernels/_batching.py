@@ -9,8 +9,8 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from rankest_jax._blocking import map_batches
-from rankest_jax._types import Tree
+from rankest_jax._backend.blocking import map_batches
+from rankest_jax._backend.types import Tree
 
 
 def chunked_under_vmap(batched: Callable[[Tree], jax.Array], limit: int) -> Callable[[Tree], Tree]:

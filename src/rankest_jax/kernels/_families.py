@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rankest_jax._arrays import as_floats, is_traced
-from rankest_jax._tracing import Traced, Untraced
-from rankest_jax._types import ArrayLike, Tree
+from rankest_jax._backend.inputs import as_floats, is_traced
+from rankest_jax._backend.tracing import Traced, Untraced
+from rankest_jax._backend.types import ArrayLike, Tree
 
 type KernelFunction = Callable[[jax.Array, jax.Array], jax.Array]
 type Profile = Callable[[jax.Array], jax.Array]

@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from rankest_jax._linalg import times
-from rankest_jax._types import Tree
+from rankest_jax._backend.algebra import matmul
+from rankest_jax._backend.types import Tree
 from rankest_jax.kernels._families import Kernel, Profile, Radial, Sum
 from rankest_jax.kernels._gram import Form, Tiles
 
@@ -57,7 +57,7 @@ def pairwise(kernel: Kernel, tiles: Tiles) -> Form:
 
 def _masked_sums(matrix: jax.Array, mask: jax.Array) -> jax.Array:
     # On a CPU this is three times faster than multiplying and summing.
-    return times(matrix, mask)
+    return matmul(matrix, mask)
 
 
 def dot_products(tiles: Tiles, widths: jax.Array) -> tuple[Form, jax.Array]:

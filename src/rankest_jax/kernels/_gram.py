@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rankest_jax import _blocking
-from rankest_jax._types import Tree
+from rankest_jax._backend import blocking
+from rankest_jax._backend.types import Tree
 
 # Matrix products are fastest on sides that are a multiple of this.
 _LANES = 16
@@ -29,20 +29,20 @@ class Tiling(NamedTuple):
     @classmethod
     def of(cls, x_rows: int, y_rows: int, cost: int = 1) -> Tiling:
         """`cost` is how many numbers are held for each kernel value."""
-        blocking, longer = _blocking.for_device(), max(x_rows, y_rows)
-        budget = max(blocking.kernel_values // cost, _LANES**2)
-        largest = min(blocking.tile_rows, math.isqrt(budget))
+        sizes, longer = blocking.for_device(), max(x_rows, y_rows)
+        budget = max(sizes.kernel_values // cost, _LANES**2)
+        largest = min(sizes.tile_rows, math.isqrt(budget))
 
         def with_size(size: int) -> Tiling:
-            tiles = _blocking.ceil_div(x_rows, size), _blocking.ceil_div(y_rows, size)
+            tiles = blocking.ceil_div(x_rows, size), blocking.ceil_div(y_rows, size)
             pairs = sum(tiles) * (sum(tiles) + 1) // 2
-            steps = _blocking.even_split(pairs, budget // size**2)
+            steps = blocking.even_split(pairs, budget // size**2)
             return cls((x_rows, y_rows), tiles, size, *steps)
 
         # Large tiles waste work on padding and on the diagonal, and small ones on fetching.
-        sizes = [*range(_LANES, largest + 1, _LANES), min(longer, largest)]
+        sides = [*range(_LANES, largest + 1, _LANES), min(longer, largest)]
         return min(
-            map(with_size, sizes),
+            map(with_size, sides),
             key=lambda tiling: (
                 tiling.steps * tiling.values_per_step * (1 + _ROW_COST / tiling.size)
             ),
@@ -67,7 +67,7 @@ class Tiles(NamedTuple):
         tiling = Tiling.of(x.shape[1], y.shape[1], cost)
         rows, masks = [], []
         for part, count in zip((x, y), tiling.tiles, strict=True):
-            rows.append(jax.vmap(_blocking.cut, (0, None, None))(part, count, tiling.size))
+            rows.append(jax.vmap(blocking.cut, (0, None, None))(part, count, tiling.size))
             masks.append(jnp.arange(count * tiling.size).reshape(count, -1) < part.shape[1])
         pooled = jnp.concatenate(rows, axis=1)
         mask = jnp.vstack(masks).astype(x.dtype)

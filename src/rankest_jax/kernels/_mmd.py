@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rankest_jax import _blocking
-from rankest_jax._arrays import as_array, as_columns, as_floats, as_real_parts
-from rankest_jax._frames import Labels, is_frame
-from rankest_jax._types import Array, ArrayLike, Tree
+from rankest_jax._backend import blocking
+from rankest_jax._backend.frames import Labels, is_frame
+from rankest_jax._backend.inputs import as_array, as_columns, as_floats, as_real_parts
+from rankest_jax._backend.types import Array, ArrayLike, Tree
 from rankest_jax.kernels import _forms, _gram, _quadrature
 from rankest_jax.kernels._batching import chunked_under_vmap
 from rankest_jax.kernels._families import (
@@ -101,7 +101,7 @@ def _weighted_sum(kernel: Kernel, x: jax.Array, y: jax.Array, surplus: Surplus) 
     else:
         method = functools.partial(_by_tiles, kernel.profile, surplus)
         values_per_step = _gram.Tiling.of(len(x), len(y)).values_per_step
-    limit = _blocking.for_device().kernel_values // values_per_step
+    limit = blocking.for_device().kernel_values // values_per_step
     return chunked_under_vmap(method, limit)((x, y, kernel.widths(x)))
 
 
@@ -122,7 +122,7 @@ def _by_tiles(profile: Profile, surplus: Surplus, batch: Tree) -> jax.Array:
         return jax.lax.cond(precise, lambda: _gram.gram_mmd2(tiles, form, surplus), by_differences)
 
     values = _gram.Tiling.of(batch[0].shape[1], batch[1].shape[1]).values_per_step
-    return _blocking.map_batches(on_chunk, batch, _blocking.for_device().kernel_values // values)
+    return blocking.map_batches(on_chunk, batch, blocking.for_device().kernel_values // values)
 
 
 def _by_quadrature(surplus: Surplus, batch: Tree) -> jax.Array:

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from rankest_jax._linalg import times
-from rankest_jax._types import Tree
+from rankest_jax._backend.algebra import matmul
+from rankest_jax._backend.types import Tree
 
 BLOCK_NODES = 32
 # By the number of columns: on a CPU, a cell of nodes costs as much as this many rows of a Gram
@@ -100,7 +100,7 @@ def quadrature_mmd2(
         if columns == 1:
             return bumps(sample, 0, cell).mean(2)
         first, second = bumps(sample, 0, cell % blocks[0]), bumps(sample, 1, cell // blocks[0])
-        sums = times(first, second.mT)
+        sums = matmul(first, second.mT)
         return sums.reshape(len(sample), -1) / sample.shape[1]
 
     def cell_sum(cell: jax.Array) -> jax.Array:

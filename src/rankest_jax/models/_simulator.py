@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from rankest_jax._arrays import as_count
-from rankest_jax._types import Key
-from rankest_jax.model import Model
-from rankest_jax.parameters import Theta, check_names
+from rankest_jax._backend.inputs import as_count
+from rankest_jax._backend.types import Key
+from rankest_jax.simulation.model import Model
+from rankest_jax.simulation.parameters import Theta, check_names
 
 type Bounds = Mapping[str, Any]
 type Draw = Callable[[jax.Array, Theta, int], jax.Array]

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 lazy import optax
 
-from rankest_jax._keys import as_key
-from rankest_jax._types import ArrayLike, Key, Tree
+from rankest_jax._backend.keys import as_key
+from rankest_jax._backend.types import ArrayLike, Key, Tree
 from rankest_jax.optimizers._loop import Optimizer, State
 from rankest_jax.optimizers._objective import Objective
 

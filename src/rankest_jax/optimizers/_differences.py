@@ -6,7 +6,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from rankest_jax._types import Key
+from rankest_jax._backend.types import Key
 from rankest_jax.optimizers._descent import Descent
 from rankest_jax.optimizers._loop import State
 from rankest_jax.optimizers._objective import Objective

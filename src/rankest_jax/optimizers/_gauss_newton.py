@@ -1,18 +1,16 @@
 """Gauss-Newton steps in a trust region, towards a root of the score."""
 
 import dataclasses
-import functools
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-lazy import optax
 
-from rankest_jax._arrays import all_finite
-from rankest_jax._keys import as_key
-from rankest_jax._linalg import times
-from rankest_jax._types import ArrayLike, Key
-from rankest_jax.optimizers._least_squares import allowed_step, gain, standard_errors
+from rankest_jax._backend.algebra import finite, matvec, squared_norm
+from rankest_jax._backend.keys import as_key
+from rankest_jax._backend.least_squares import Feasible, allowed_step, gain
+from rankest_jax._backend.namespace import finite_members, in_jax, rows_of, select, xp
+from rankest_jax._backend.types import Array, ArrayLike, Key, Numeric
 from rankest_jax.optimizers._loop import Optimizer, State
 from rankest_jax.optimizers._objective import Linearisation, Objective
 
@@ -21,40 +19,109 @@ NEEDS_LINEARISATION = (
     "reference use optimizers.spsa(), optimizers.kiefer_wolfowitz() or optimizers.gradient()."
 )
 
+TOLERANCE = 1e-4
+"""A gain is the squared distance to the root, in standard errors. Below this it is reached."""
+
 _FIRST_RADIUS = 0.25
-_TRIALS = 8
-# Gains are squared distances to the root, in standard errors. Each pair is (noisy, exact).
-_NEAR = 1.0
-_REACHED = (1e-2, 1e-4)
-_PATIENCE = (2, 6)
+# Where runs jump, the gain levels off at their noise. So the tolerance widens by this factor with
+# each step near the root that fails to halve the gain, up to so much for each parameter.
+_WIDENING, _NEAR = 30, 1.0
+# In standard errors: a root that is closer than this to where nothing is defined is at that edge.
+_EDGE = 0.3
 
 
-class Memory(NamedTuple):
-    best: Linearisation
-    """At `State.best_point`."""
-    best_gain: jax.Array
-    radius: jax.Array
+class Progress(NamedTuple):
+    """Of several searches at once."""
+
+    point: Array
+    """Where the next step starts."""
+    best_point: Array
+    """The last point at which the linearisation was defined."""
+    radius: Array
     """The most that a step may change a coordinate."""
-    relaxation: jax.Array
-    """A factor on the step."""
-    direction: jax.Array
-    """The last step, before that factor."""
+    direction: Array
+    """The last step, before its relaxation."""
+    relaxation: Array
+    length: Array
+    """That of the last step in standard errors, or NaN before the first."""
+    least_gain: Array
+    stalls: Array
+    converged: Array
 
     @classmethod
-    def of(cls, objective: Objective, state: State) -> Memory:
-        """A state holds only the arrays, so that its pickle names no class of the objective's."""
-        assert objective.linearise is not None
-        blank = cls(jax.eval_shape(objective.linearise, state.point), *[state.trust] * 4)
-        return jax.tree.unflatten(jax.tree.structure(blank), jax.tree.leaves(state.memory))
+    def at(cls, points: Array) -> Self:
+        one = xp.ones(len(points))
+        return cls(
+            point=points,
+            best_point=points,
+            radius=_FIRST_RADIUS * one,
+            direction=0 * points,
+            relaxation=one,
+            length=xp.nan * one,
+            least_gain=xp.inf * one,
+            stalls=0 * one,
+            converged=one < 0,
+        )
 
 
-class _Trial(NamedTuple):
-    radius: jax.Array
-    relaxation: jax.Array
-    direction: jax.Array
-    point: jax.Array
-    accepted: jax.Array
-    attempts: jax.Array
+def advance(
+    last: Progress,
+    here: Linearisation,
+    box: tuple[Array, Array],
+    feasible: Feasible | None,
+    tolerance: Numeric,
+) -> tuple[Progress, Array]:
+    """One step from the linearisations at `last.point`, and whether each of those was defined."""
+    defined = finite_members(here.residual, here.jacobian, here.value)
+    residual, jacobian, point = finite(here.residual), finite(here.jacobian), last.point
+    low = xp.maximum(box[0], point - last.radius[:, None])
+    high = xp.minimum(box[1], point + last.radius[:, None])
+    direction = allowed_step(residual, jacobian, point, (low, high), feasible)
+    promised, near = gain(residual, jacobian, direction), _NEAR * point.shape[1]
+    stalls = last.stalls + ((promised > last.least_gain / 2) & (promised < 4 * near))
+
+    # The weights move with the point, so plain steps overshoot or fall short by a steady factor.
+    # Two in a row reveal it, as in Barzilai and Borwein's method.
+    earlier, later = matvec(jacobian, last.direction), matvec(jacobian, direction)
+    left = xp.vecdot(earlier, later) / (squared_norm(earlier) + 1e-20)
+    relaxation = xp.clip(last.relaxation / xp.maximum(1 - left, 0.5), 0.3, 2)
+    relaxed = point + relaxation[:, None] * direction
+    is_allowed = ((low <= relaxed) & (relaxed <= high)).all(1) & (feasible or _anywhere)(relaxed)
+    relaxation = xp.where(is_allowed, relaxation, 1)
+    step = relaxation[:, None] * direction
+
+    longest = abs(step).max(1)
+    onward = Progress(
+        point=xp.clip(point + step, *box),
+        best_point=point,
+        radius=xp.where(left < -0.7, longest / 2, xp.maximum(last.radius, 2 * longest)),
+        direction=direction,
+        relaxation=relaxation,
+        length=relaxation * xp.sqrt(squared_norm(later)),
+        least_gain=xp.minimum(promised, last.least_gain),
+        stalls=stalls,
+        converged=promised < xp.minimum(tolerance * _WIDENING ** xp.minimum(stalls, 9), near),
+    )
+    return select(defined, onward, _retreat(last)), defined
+
+
+def _anywhere(points: Array) -> bool:
+    return True
+
+
+def _retreat(last: Progress) -> Progress:
+    step = (last.point - last.best_point) / 3
+    return last._replace(
+        point=last.best_point + step,
+        radius=abs(step).max(1),
+        length=last.length / 3,
+        converged=last.length < _EDGE,
+    )
+
+
+def standard_errors(jacobian: Array) -> Array:
+    """Of each coordinate with the others held fixed, and at most a quarter of the box."""
+    return ((jacobian**2).sum(-2) + 16) ** -0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,97 +129,43 @@ class GaussNewton(Optimizer):
     def init(self, key: Key, objective: Objective, start: ArrayLike) -> State:
         if objective.linearise is None:
             raise ValueError(NEEDS_LINEARISATION)
-        start = jnp.asarray(start, float)
-        blank = optax.tree.zeros_like(jax.eval_shape(objective.linearise, start))
-        one, zero = jnp.ones_like(start[0]), jnp.zeros((), int)
-        memory = Memory(blank, jnp.inf * one, _FIRST_RADIUS * one, one, 0 * start)
-        leaves = jax.tree.leaves(memory)
-        worst, scale = jnp.inf * one, jnp.ones_like(start)
-        return State(start, worst, start, worst, scale, one, zero, zero, as_key(key), leaves)
+        start, zero = jnp.asarray(start, float), jnp.zeros((), int)
+        one, worst = jnp.ones((), float), jnp.full((), jnp.inf, float)
+        memory = fresh_memory(start)
+        return State(
+            start, worst, start, worst, one + 0 * start, one, zero, zero, as_key(key), memory
+        )
 
+    @in_jax()
     def step(self, objective: Objective, state: State) -> State:
         assert objective.linearise is not None
-        memory, fresh = Memory.of(objective, state), objective.linearise(state.point)
-        defined = all_finite((fresh.residual, fresh.jacobian, fresh.value))
-        here = optax.tree.where(defined, fresh, memory.best)
-        point = jnp.where(defined, state.point, state.best_point)
-        radius = jnp.where(defined, memory.radius, jnp.abs(state.point - point).max() / 4)
-
-        trial = _line_search(objective, here, point, memory._replace(radius=radius))
-        promised = gain(here.residual, here.jacobian, trial.direction)
-        # Far from a root the gain may rise along a good path. Near one, that is noise.
-        is_best = defined & ((promised < memory.best_gain) | (memory.best_gain >= _NEAR))
-        best = optax.tree.where(is_best, here, memory.best)
-        stalled = jnp.where(is_best, 0, state.stalled + 1)
-        reached, patience = (jnp.where(here.exact, yes, no) for no, yes in (_REACHED, _PATIENCE))
-        finished = (promised < reached) | ((stalled >= patience) & (memory.best_gain < _NEAR))
-
-        length = jnp.abs(trial.point - point).max()
-        turned_back = _agreement(here, memory.direction, trial.direction) < -0.7
-        radius = jnp.where(turned_back, length / 2, jnp.maximum(trial.radius, 2 * length))
-        best_gain = jnp.where(is_best, promised, memory.best_gain)
-        memory = Memory(best, best_gain, radius, trial.relaxation, trial.direction)
+        here = objective.linearise(state.point)
+        last = Progress(**state.memory)._replace(point=state.point[None])
+        feasible = objective.feasible and jnp.vectorize(objective.feasible, signature="(p)->()")
+        cube = jnp.zeros_like(last.point), jnp.ones_like(last.point)
+        progress, (defined,) = advance(last, rows_of(here, None), cube, feasible, TOLERANCE)
         return state._replace(
-            point=trial.point,
+            point=progress.point[0],
             value=here.value,
-            best_point=jnp.where(is_best, point, state.best_point),
-            best_value=jnp.where(is_best, here.value, state.best_value),
-            scale=standard_errors(best.jacobian),
-            trust=jnp.where(finished, 0, state.trust),
-            stalled=stalled,
+            best_point=progress.best_point[0],
+            best_value=jnp.where(defined, here.value, state.best_value),
+            scale=jnp.where(defined, standard_errors(here.jacobian), state.scale),
+            trust=jnp.where(progress.converged[0], 0, state.trust),
             iteration=state.iteration + 1,
-            memory=jax.tree.unflatten(jax.tree.structure(state.memory), jax.tree.leaves(memory)),
+            memory=progress._asdict(),
         )
 
 
-def _agreement(here: Linearisation, earlier: jax.Array, later: jax.Array) -> jax.Array:
-    """What multiple of the earlier step the later one contains, by their effects."""
-    earlier, later = times(here.jacobian, earlier), times(here.jacobian, later)
-    return (earlier * later).sum() / ((earlier**2).sum() + 1e-20)
-
-
-def _line_search(
-    objective: Objective, here: Linearisation, point: jax.Array, memory: Memory
-) -> _Trial:
-    """Shrink the radius until a step does what the linear model promises, features held fixed."""
-    merit = functools.partial(gain, here.residual, here.jacobian)
-
-    def attempt(last: _Trial) -> _Trial:
-        box = jnp.maximum(-point, -last.radius), jnp.minimum(1 - point, last.radius)
-        direction = allowed_step(
-            here.residual, here.jacobian, point, last.radius, objective.feasible
-        )
-
-        # The weights move with the point, so plain steps overshoot or fall short by a steady
-        # factor. Two in a row reveal it, as in Barzilai and Borwein's method.
-        left = _agreement(here, memory.direction, direction)
-        relaxation = jnp.clip(memory.relaxation / jnp.maximum(1 - left, 0.5), 0.2, 3)
-        step = jnp.clip(relaxation * direction, *box)
-        relaxed = (last.attempts == 0) & objective.allows(point + step)
-        relaxation, step = jnp.where(relaxed, relaxation, 1), jnp.where(relaxed, step, direction)
-
-        assert objective.residual is not None
-        residual, noise = objective.residual(here, point + step)
-        moved = times(here.jacobian, step)
-        achieved = (here.residual**2 - residual**2).sum()
-        error = ((here.residual - moved - residual) ** 2).sum()
-        accepted = (achieved > 0.1 * merit(direction)) | (error <= (moved**2).sum() / 4 + 2 * noise)
-        radius = jnp.where(accepted, last.radius, jnp.abs(step).max() / 3)
-        following = jnp.where(accepted, jnp.clip(point + step, 0, 1), point)
-        return _Trial(radius, relaxation, direction, following, accepted, last.attempts + 1)
-
-    start = _Trial(
-        memory.radius, memory.relaxation, memory.direction, point, jnp.array(False), jnp.array(0)
-    )
-    return jax.lax.while_loop(
-        lambda last: ~last.accepted & (last.attempts < _TRIALS), attempt, start
-    )
+@in_jax()
+def fresh_memory(point: jax.Array) -> dict[str, jax.Array]:
+    """A dict, so that a state's pickle names no private class."""
+    return jax.tree.map(lambda part: part.astype(part.dtype), Progress.at(point[None])._asdict())
 
 
 def gauss_newton(*, steps: int = 50) -> Optimizer:
     """Bounded, damped Gauss-Newton steps to a root of the simulated score. It is the default.
 
-    A step takes less than one rank, and a handful of steps is usual. It works only with
+    A step is one local model of the features, and two to five are usual. It works only with
     `references.simulated_score`.
     """
     return GaussNewton(steps)

@@ -5,7 +5,7 @@ import dataclasses
 import jax
 lazy import optax
 
-from rankest_jax._types import Key
+from rankest_jax._backend.types import Key
 from rankest_jax.optimizers._descent import DEFAULT_STEPS, Descent
 from rankest_jax.optimizers._loop import Optimizer, State
 from rankest_jax.optimizers._objective import Objective
@@ -21,6 +21,9 @@ class Gradient(Descent):
         self, key: Key, objective: Objective, state: State
     ) -> tuple[jax.Array, jax.Array]:
         value, slope = jax.value_and_grad(objective.value)(state.point)
+        if objective.eager_values:
+            # That is where runs are counted.
+            value = objective.values(state.point[None])[0]
         return value, slope * state.scale
 
     def transformation(self) -> optax.GradientTransformation:

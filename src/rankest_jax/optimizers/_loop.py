@@ -1,6 +1,7 @@
 """What every optimiser offers, and the loop that runs one."""
 
 import abc
+import contextlib
 import dataclasses
 from typing import NamedTuple
 
@@ -8,8 +9,10 @@ import jax
 import jax.numpy as jnp
 lazy import chex
 
-from rankest_jax._arrays import as_count
-from rankest_jax._types import ArrayLike, Key, Tree, stored_as
+from rankest_jax._backend.inputs import as_count
+from rankest_jax._backend.loops import loop
+from rankest_jax._backend.namespace import on_host
+from rankest_jax._backend.types import ArrayLike, Key, Tree, stored_as
 from rankest_jax.optimizers._objective import Objective
 
 _CONVERGED_TRUST = 2.0**-7
@@ -68,6 +71,12 @@ class Path(NamedTuple):
     values: jax.Array
 
 
+class _Run(NamedTuple):
+    state: State
+    path: Path
+    going: jax.Array
+
+
 def minimize(
     key: Key, optimizer: Optimizer, objective: Objective, start: ArrayLike
 ) -> tuple[State, Path]:
@@ -80,20 +89,20 @@ def minimize(
     True True
     """
 
-    def advance(carry: tuple[State, Path]) -> tuple[State, Path]:
-        state, path = carry
+    def advance(last: _Run) -> _Run:
+        (state, path, _), index = last, last.state.iteration
         following = optimizer.step(objective, state)
-        points = path.points.at[state.iteration].set(state.point)
-        return following, Path(points, path.values.at[state.iteration].set(following.value))
-
-    def unfinished(carry: tuple[State, Path]) -> jax.Array:
-        return ~carry[0].converged & (carry[0].iteration < optimizer.steps)
+        path = Path(
+            path.points.at[index].set(state.point), path.values.at[index].set(following.value)
+        )
+        return _Run(following, path, ~following.converged & (following.iteration < optimizer.steps))
 
     state = optimizer.init(key, objective, start)
     chex.assert_rank(state.point, 1)
     rows = optimizer.steps + 1
     empty = Path(jnp.zeros((rows, len(state.point))), jnp.zeros(rows))
-    state, path = jax.lax.while_loop(unfinished, advance, (state, empty))
+    with on_host() if objective.eager_values else contextlib.nullcontext():
+        state, path, _ = loop(advance, _Run(state, empty, jnp.array(True)))
     taken = jnp.arange(rows) < state.iteration
     return state, Path(
         jnp.where(taken[:, None], path.points, state.best_point),

@@ -4,7 +4,7 @@ import dataclasses
 
 import jax
 
-from rankest_jax._types import Key
+from rankest_jax._backend.types import Key
 from rankest_jax.optimizers._descent import DEFAULT_STEPS
 from rankest_jax.optimizers._differences import DifferenceOptimizer
 from rankest_jax.optimizers._loop import Optimizer

@@ -2,16 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import jax
 
-from rankest_jax._keys import fixed_key
-from rankest_jax._tracing import Traced, Untraced
-from rankest_jax._types import Array, Key, Tree
-from rankest_jax.model import Model
-from rankest_jax.parameters import Theta
+from rankest_jax._backend.keys import fixed_key, key_from_words
+from rankest_jax._backend.tracing import Traced, Untraced
+from rankest_jax._backend.types import Array, Key, Tree
 from rankest_jax.references._reference import Reference, one_number
+from rankest_jax.simulation.model import Model
+from rankest_jax.simulation.runs import Runs, Stream
 
 
 @jax.tree_util.register_dataclass
@@ -21,17 +21,29 @@ class Custom(Reference):
     paired: bool = jax.tree.static(default=False)
     signed: bool = jax.tree.static(default=False)
 
-    def traced(self, model: Model) -> Self:
-        def value(theta: Theta, sample: jax.Array, extra: jax.Array, key: Key) -> jax.Array:
-            partner = (output.restored(extra), key) if self.paired else ()
-            return one_number(self.statistic(theta, output.restored(sample), *partner), "statistic")
+    def traced(self, model: Model, source: object = None) -> Reference:
+        def value(vector: jax.Array, sample: jax.Array, partner: jax.Array, key: Key) -> jax.Array:
+            theta, more = layout.unflatten(vector), (output.restored(partner), key) * self.paired
+            return one_number(self.statistic(theta, output.restored(sample), *more), "statistic")
 
-        output = model.output
-        inputs = model.box.layout.example, output.sample, output.sample, fixed_key()
-        return dataclasses.replace(self, statistic=Traced.of(value, *inputs, source=self.statistic))
+        layout, output = model.box.layout, model.output
+        inputs = layout.flatten(layout.example), output.sample, output.sample, fixed_key()
+        statistic = Traced.of(value, *inputs, source=source or self.statistic)
+        return dataclasses.replace(self, statistic=statistic)
 
-    def summarise(self, context: Tree, sample: jax.Array, extra: Array, key: Key) -> jax.Array:
-        return self.statistic(context, sample, extra if self.paired else sample, key)
+    def summarise(
+        self, runs: Runs, context: Tree, samples: Array, partners: Array, slots: Array
+    ) -> Array:
+        inputs = samples, partners, Stream.STATISTICS.numbers(slots)
+        shared = self.statistic, runs.words
+        return runs.apply(_of_slot, shared, context, *inputs, owner=runs.model.compiled)
+
+
+def _of_slot(
+    shared: Tree, vector: jax.Array, sample: jax.Array, partner: jax.Array, number: jax.Array
+) -> jax.Array:
+    statistic, words = shared
+    return statistic(vector, sample, partner, jax.random.fold_in(key_from_words(words), number))
 
 
 def custom(

@@ -8,23 +8,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rankest_jax._arrays import as_columns, as_count
-from rankest_jax._blocking import ceil_div
-from rankest_jax._types import Array, Key, Tree
+from rankest_jax._backend.blocking import ceil_div
+from rankest_jax._backend.inputs import as_columns, as_count
+from rankest_jax._backend.types import Array, Tree
 from rankest_jax.kernels import Kernel, mmd2, rbf
 from rankest_jax.kernels._families import KernelFunction, as_kernel
 from rankest_jax.kernels._landmarks import Landmarks
-from rankest_jax.model import Model
-from rankest_jax.parameters import Theta
 from rankest_jax.references._reference import Reference
-from rankest_jax.sampling import Pilot, draw
+from rankest_jax.simulation.model import Model
+from rankest_jax.simulation.runs import Runs, Stream
 
 # Simulated rows that set the default bandwidth, and that serve as landmarks.
 _PILOT_ROWS = 256
 
 
 class Context(NamedTuple):
-    kernel: Kernel
+    kernel: Kernel | None
+    """None for the user's, which is the same at every θ."""
     landmarks: Landmarks | None
 
 
@@ -51,34 +51,44 @@ class MMD(Reference):
         row = jax.ShapeDtypeStruct((math.prod(sample.shape[1:]) * (self.lags + 1),), sample.dtype)
         return dataclasses.replace(self, kernel=self.kernel.traced(row))
 
-    def prepare(self, theta: Theta, pilot: Pilot) -> Context:
-        length = len(jax.eval_shape(self._windows, pilot.sample))
-        exact = length <= self.exact_up_to
-        if self.kernel is not None and exact:
-            return Context(self.kernel, None)
+    def prepare(self, runs: Runs, vectors: Array) -> Context:
+        rows = runs.sample.shape[0] if runs.sample.shape else 1
+        if (length := rows - self.lags) < 1:
+            raise ValueError(f"lags={self.lags} needs more rows than the data's {rows}.")
+        if self.kernel is not None and length <= self.exact_up_to:
+            return Context(None, None)
+        numbers = Stream.PILOT.numbers(np.arange(max(ceil_div(2 * _PILOT_ROWS, length), 2)))
+        pilot = runs.draw(numbers, vectors[:, None])
+        return runs.model.compiled.map(MMD._tuned, (), self, pilot[:2], 1)
 
-        runs = draw(pilot.model, theta, pilot.keys(max(ceil_div(2 * _PILOT_ROWS, length), 2)))
-        pool = jax.lax.collapse(jax.vmap(self._windows)(runs.samples), 0, 2)
-        usable = jnp.repeat(runs.succeeded, length)
+    def summarise(
+        self, runs: Runs, context: Tree, samples: Array, partners: Array, slots: Array
+    ) -> Array:
+        return runs.apply(MMD._of_slot, self, context, samples, partners, owner=runs.model.compiled)
+
+    def _tuned(self, pilot: tuple[jax.Array, jax.Array]) -> Context:
+        windows = jax.vmap(self._windows)(pilot[0])
+        length, pool = windows.shape[1], jax.lax.collapse(windows, 0, 2)
+        usable = jnp.repeat(pilot[1], length)
         chosen = np.linspace(0, len(pool) - 1, _PILOT_ROWS).astype(int)
         # A partner from another run and another place in it, since neighbours may be dependent.
         partners = (chosen + length + length // 2) % len(pool)
         kernel = self.kernel or rbf(
             _bandwidths(pool[chosen] - pool[partners], usable[chosen] & usable[partners])
         )
-        return Context(kernel, None if exact else Landmarks.of(kernel, pool[chosen]))
+        landmarks = None if length <= self.exact_up_to else Landmarks.of(kernel, pool[chosen])
+        return Context(None if self.kernel else kernel, landmarks)
 
-    def summarise(self, context: Tree, sample: jax.Array, extra: Array, key: Key) -> jax.Array:
-        x, y = self._windows(sample), self._windows(extra)
+    def _of_slot(self, context: Context, sample: jax.Array, partner: jax.Array) -> jax.Array:
+        x, y, kernel = self._windows(sample), self._windows(partner), self.kernel or context.kernel
+        assert kernel is not None
         if context.landmarks is None:
-            return mmd2(x, y, kernel=context.kernel, unbiased=self.unbiased)
-        return context.landmarks.mmd2(x, y, self.unbiased)
+            return mmd2(x, y, kernel=kernel, unbiased=self.unbiased)
+        return context.landmarks.mmd2(kernel, x, y, self.unbiased)
 
     def _windows(self, sample: jax.Array) -> jax.Array:
         rows = as_columns(sample)
         length = len(rows) - self.lags
-        if length < 1:
-            raise ValueError(f"lags={self.lags} needs more rows than the data's {len(rows)}.")
         return jnp.hstack([rows[lag : lag + length] for lag in range(self.lags + 1)])
 
 

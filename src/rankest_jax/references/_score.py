@@ -2,42 +2,36 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-lazy import optax
 
-from rankest_jax._tracing import Traced, Untraced
-from rankest_jax._types import Array, Key, Tree
-from rankest_jax.model import Model
-from rankest_jax.parameters import Theta
+from rankest_jax._backend.tracing import Untraced
+from rankest_jax.references._custom import Custom
 from rankest_jax.references._reference import Reference, one_number
+from rankest_jax.simulation.model import Model
+from rankest_jax.simulation.parameters import Theta
 
 type LogLikelihood = Callable[[Theta, jax.Array], Any]
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Score(Reference):
-    statistic: Untraced | Traced
-    """The log-likelihood, and once that is traced the squared norm of its gradient."""
+class Score(Custom):
+    """`statistic` is the log-likelihood, until it is traced."""
 
-    def traced(self, model: Model) -> Self:
+    def traced(self, model: Model, source: object = None) -> Reference:
         def log_likelihood(theta: Theta, sample: jax.Array) -> jax.Array:
-            value = self.statistic(theta, model.output.restored(sample))
-            return one_number(value, "log_likelihood")
+            return one_number(self.statistic(theta, sample), "log_likelihood")
 
         def squared_score(theta: Theta, sample: jax.Array) -> jax.Array:
             value, gradient = jax.value_and_grad(log_likelihood)(theta, sample)
             # Outside the support the gradient is often zero, which would pass for a perfect fit.
-            return jnp.where(jnp.isfinite(value), optax.tree.norm(gradient, squared=True), jnp.inf)
+            square = sum((slope**2).sum() for slope in jax.tree.leaves(gradient))
+            return jnp.where(jnp.isfinite(value), square, jnp.inf)
 
-        inputs = model.box.layout.example, model.output.sample
-        return type(self)(Traced.of(squared_score, *inputs, source=self.statistic))
-
-    def summarise(self, context: Tree, sample: jax.Array, extra: Array, key: Key) -> jax.Array:
-        return self.statistic(context, sample)
+        return Custom(Untraced(squared_score)).traced(model, source=self.statistic)
 
 
 def score(log_likelihood: LogLikelihood) -> Reference:

@@ -4,44 +4,46 @@ In an exponential family that ratio is K − κ(s, s, s)/3 to second order, for 
 with third moments κ. A skewed score makes a region lopsided, and larger than it need be.
 """
 
-import jax
-import jax.numpy as jnp
-
-from rankest_jax._arrays import MAX_HELD_VALUES, check_size
-from rankest_jax._blocking import map_batches
-from rankest_jax._linalg import row_products, times
+from rankest_jax._backend.algebra import squared_norm
+from rankest_jax._backend.inputs import MAX_HELD_VALUES, check_size
+from rankest_jax._backend.loops import in_groups
+from rankest_jax._backend.namespace import select, xp
+from rankest_jax._backend.types import Array
 
 # The most products of two entries that are held at one time.
 _PRODUCTS = 2**23
 
 
-def unskewed_square(scores: jax.Array, simulated: jax.Array, usable: jax.Array) -> jax.Array:
-    """K for each row of `scores`, corrected by the third moments of the centred `simulated` rows.
+def unskewed_square(scores: Array, simulated: Array, usable: Array) -> Array:
+    """K for each of (members, rows), corrected by the third moments of the centred `simulated`.
 
     The correction is a factor between 1/e and e, so the result still rises along every ray.
     """
-    size = scores.shape[1]
+    members, _, size = scores.shape
     check_size((size,) * 3, MAX_HELD_VALUES, "The score's third moments", "Use references.mmd().")
-    moments, square = _third_moments(simulated, usable), (scores**2).sum(1)
+    moments, square = _third_moments(select(usable, simulated, 0), usable), squared_norm(scores)
 
-    def cubic_form(rows: jax.Array) -> jax.Array:
-        return (times(row_products(rows, rows), moments) * rows).sum(1)
+    def cubic_form(rows: Array) -> Array:
+        rows = rows.swapaxes(0, 1)
+        products = (rows[..., None] * rows[..., None, :]).reshape(members, -1, size**2)
+        return xp.vecdot(products @ moments, rows).T
 
-    cubic = map_batches(cubic_form, scores, _PRODUCTS // size**2)
-    return square * jnp.exp(-jnp.tanh(cubic / (3 * square + 1e-9)))
+    cubic = in_groups(cubic_form, scores.swapaxes(0, 1), _PRODUCTS // (members * size**2)).T
+    return square * xp.exp(-xp.tanh(cubic / (3 * square + 1e-9)))
 
 
-def _third_moments(rows: jax.Array, usable: jax.Array) -> jax.Array:
-    """(size², size), shrunk by the share that is noise, as James and Stein would."""
-    rows, count, size = rows * usable[:, None], jnp.maximum(usable.sum(), 1), rows.shape[1]
+def _third_moments(rows: Array, usable: Array) -> Array:
+    """(members, size², size), shrunk by the share that is noise, as James and Stein would."""
+    count, (members, _, size) = xp.maximum(usable.sum(1), 1)[:, None], rows.shape
 
-    def sums_with(columns: jax.Array) -> jax.Array:
-        return times(row_products(columns.T, rows).T, rows).reshape(len(columns), size, size)
+    def sums_with(columns: Array) -> Array:
+        return (columns[..., None] * rows).mT @ rows
 
-    moments = map_batches(sums_with, rows.T, _PRODUCTS // rows.size).reshape(-1, size) / count
-    squares = (rows**2).sum(1)
-    variance, signal = squares.sum() / (count * size), (moments**2).sum()
+    sums = in_groups(sums_with, xp.moveaxis(rows, 2, 0), _PRODUCTS // rows.size)
+    moments = sums.swapaxes(0, 1).reshape(members, -1, size) / count[..., None]
+    squares, signal = squared_norm(rows), (moments**2).sum((1, 2))[:, None]
+    variance = squares.sum(1, keepdims=True) / (count * size)
     # The squared norm of each row's third Hermite tensor, whose mean is `moments`.
     norms = squares * (squares**2 - 6 * variance * squares + 3 * (size + 2) * variance**2)
-    noise = (norms.sum() / count - signal) / count
-    return moments * jnp.clip(1 - noise / (signal + 1e-12), min=0, max=1)
+    noise = (norms.sum(1, keepdims=True) / count - signal) / count
+    return moments * xp.clip(1 - noise / (signal + 1e-12), 0, 1)[..., None]

@@ -1,0 +1,150 @@
+"""Axes along which a step makes runs plainly differ from those at θ, and what such steps show.
+
+Steps start short, and grow only while their runs look like θ's. The axes turn as well, until they
+are about orthogonal in their effects, so that a thin ridge is followed and not crossed.
+"""
+
+from typing import NamedTuple
+
+from rankest_jax._backend.algebra import diagonal_matrix, finite, squared_norm
+from rankest_jax._backend.autodiff import frozen
+from rankest_jax._backend.loops import iterate
+from rankest_jax._backend.namespace import masked_mean, select, xp
+from rankest_jax._backend.types import Array
+from rankest_jax.features.pairs import LONGEST, Sides, rounded_axes
+from rankest_jax.simulation.rough import compressed, excerpt, rough_features
+from rankest_jax.simulation.runs import Runs, Stream
+from rankest_jax.simulation.structure import (
+    SIGNIFICANT,
+    Description,
+    Structure,
+    cell_terms,
+    cosines,
+    distinct_pairs,
+)
+
+PAIRS = 4
+"""Along each axis, in each round."""
+_ROUNDS = 20
+# The squared change that is sought between the two sides, in standard deviations of the rough
+# features. Those overlap, so it is some two standard errors to each side.
+_PLAIN = 64
+# Where cells need weights of their own, the change must also reach this share of its own noise.
+_NOISE_SHARE = 0.3
+# Steps are kept if their squared changes are within this factor of that.
+_TOLERANCE = 8
+_MOST_GROWTH, _MOST_SHRINKING = 8, 30
+# In standard deviations: the typical residual of a run that is nothing like those at θ.
+_FAR = 5
+
+
+class Axes(NamedTuple):
+    axes: Array
+    sides: Sides
+    samples: Array
+    """(members, axes, 2, pairs, ...): the runs of the last round."""
+    succeeded: Array
+    structure: Structure
+    following: Array
+    """The axes for a further round."""
+    rounds: Array
+    going: Array
+
+
+def find_axes(runs: Runs, points: Array, pilot: Description) -> Axes:
+    """`pilot.structure` gains what only a step shows, such as a trend whose slope is 0 at θ."""
+    points, (members, size) = frozen(points), points.shape
+    # In a huge box, a fortieth of it is far away. θ's own size is then the only guide.
+    near = xp.maximum(abs(points), 1 / runs.space.unit) / 4
+    first = diagonal_matrix(xp.exp2(xp.round(xp.log2(xp.minimum(frozen(near), 1 / 40)))))
+    shape = members, size, 2, PAIRS
+    start = Axes(
+        axes=first,
+        sides=Sides(xp.zeros((*shape[:3], size)), xp.zeros(shape[:3])),
+        samples=xp.zeros(shape + runs.sample.shape, runs.sample.dtype),
+        succeeded=xp.zeros(shape, bool),
+        structure=pilot.structure,
+        following=first,
+        rounds=xp.zeros(members, int),
+        going=xp.ones(members, bool),
+    )
+    still = runs.frozen()
+    return iterate(lambda *state: _round(still, *state), start, points, pilot, limit=members)
+
+
+def _round(runs: Runs, last: Axes, points: Array, pilot: Description) -> Axes:
+    axes = last.following
+    sides = Sides.of(runs, points, axes)
+    numbers = Stream.AXES.numbers(last.rounds[:, None, None, None] * PAIRS + xp.arange(PAIRS))
+    samples, succeeded, _ = runs.draw(numbers, sides.vectors[:, :, :, None])
+    paired = succeeded.all(2) & (sides.spans > 0)[..., None]
+
+    values = compressed(pilot.cells.residuals(excerpt(samples, runs.sample.shape)))
+    marginal, serial = rough_features(values)
+    features = marginal / pilot.spread[:, None, None, None], serial, cell_terms(values)
+    marginal, serial, cells = (select(paired, f[:, :, 1] - f[:, :, 0], 0) for f in features)
+    varying = last.structure.varying | _cells_move(cells, paired, pilot.freedom)
+    dependent = last.structure.dependent | _dependence_moves(serial, paired)
+
+    cells = select(varying, cells, 0)
+    noise = masked_mean(squared_norm(cells - masked_mean(cells, paired, 2)[:, :, None]), paired, 2)
+    scale = 2 / xp.maximum(sides.spans, 0.1) / xp.sqrt(_PLAIN + _NOISE_SHARE * noise)
+    changes = xp.concatenate([marginal, serial, cells], -1) * scale[..., None, None]
+    following, is_good = _turned(axes, _mean_products(changes.astype(float), paired))
+
+    # Far off, the compressed features say little. So such axes are first cut back by themselves.
+    distance = xp.exp(
+        masked_mean(abs(values).mean((4, 5)), succeeded, 3).max(2) - pilot.size[:, None]
+    )
+    is_far = (distance > _FAR).any(1)
+    shortened = axes / xp.where(distance > _FAR, xp.minimum(2 * distance, 1e4), 1)[..., None]
+    following, is_good = select(is_far, shortened, following), is_good & ~is_far
+    return Axes(
+        axes=axes,
+        sides=sides,
+        samples=samples,
+        succeeded=succeeded,
+        structure=Structure(varying, dependent),
+        following=rounded_axes(following),
+        rounds=last.rounds + 1,
+        going=~is_good & (last.rounds + 1 < _ROUNDS),
+    )
+
+
+def _cells_move(changes: Array, paired: Array, freedom: Array) -> Array:
+    """Whether separate pairs agree on which rows a step moves."""
+    distinct = distinct_pairs(paired)
+    count = distinct.sum((2, 3)) / 2
+    agreement = (cosines(changes) * distinct).sum((2, 3)) / (PAIRS * (PAIRS - 1))
+    chance = SIGNIFICANT / xp.sqrt(freedom[:, None] * xp.maximum(count, 1))
+    return ((agreement > xp.minimum(chance, 0.8)) & (squared_norm(changes).mean(2) > 1)).any(1)
+
+
+def _dependence_moves(changes: Array, paired: Array) -> Array:
+    mean = masked_mean(changes, paired, 2)
+    variance = masked_mean((changes - mean[:, :, None]) ** 2, paired, 2).mean(-1) / (PAIRS - 1)
+    return ((abs(mean).max(-1) > 1 + 4 * xp.sqrt(variance)) & paired.all(2)).any(1)
+
+
+def _mean_products(changes: Array, paired: Array) -> Array:
+    """Between the axes' mean changes. Leaving out a key's product with itself removes the noise."""
+
+    def across_keys(values: Array) -> Array:
+        total, flat = values.sum(2), values.reshape(*values.shape[:2], -1)
+        return total @ total.mT - flat @ flat.mT
+
+    count = across_keys(paired[..., None].astype(float))
+    products = finite(across_keys(changes) / xp.maximum(count, 1))
+    # An axis with too few runs to judge stays as it is.
+    is_known = paired.sum(2) > 1
+    return xp.where(is_known[:, None] & is_known[..., None], products, xp.eye(paired.shape[1]))
+
+
+def _turned(axes: Array, products: Array) -> tuple[Array, Array]:
+    """Axes whose changes would be orthonormal, and whether the present ones come near enough."""
+    values, vectors = xp.linalg.eigh(products)
+    bounded = (vectors * values.clip(0)[:, None]) @ vectors.mT + axes @ axes.mT / LONGEST**2
+    values, vectors = xp.linalg.eigh(bounded)
+    factors = xp.clip(values, _MOST_GROWTH**-2, _MOST_SHRINKING**2) ** -0.5
+    is_good = ((values > 1 / _TOLERANCE) & (values < _TOLERANCE)).all(1)
+    return (vectors * factors[:, None]) @ vectors.mT @ axes, is_good

@@ -1,0 +1,38 @@
+"""The first runs at θ, on which everything else is tuned."""
+
+from typing import NamedTuple, Self
+
+from rankest_jax._backend.autodiff import frozen
+from rankest_jax._backend.namespace import xp
+from rankest_jax._backend.types import Array
+from rankest_jax.simulation.rough import excerpt
+from rankest_jax.simulation.runs import Runs, Stream
+from rankest_jax.simulation.structure import Description
+
+# The pilot has about so many values.
+_VALUES, _FEWEST_RUNS, _MOST_RUNS = 1000, 20, 100
+
+
+class Pilot(NamedTuple):
+    samples: Array
+    """(members, runs, ...). A run that failed is replaced by one that did not."""
+    description: Description
+
+    @classmethod
+    def of(cls, runs: Runs, vectors: Array) -> Self:
+        length = runs.sample.shape[0] if runs.sample.shape else 1
+        count = min(max(_VALUES // length // 10 * 10, _FEWEST_RUNS), _MOST_RUNS)
+        samples, own = pilot_runs(runs, vectors, count)
+        return cls(samples, Description.of(excerpt(frozen(samples), runs.sample.shape), own))
+
+
+def pilot_runs(
+    runs: Runs, vectors: Array, count: int, first: int = 0, wanted: Array | bool = True
+) -> tuple[Array, Array]:
+    """Runs that are independent of all slots, and which of them are not repeats of another."""
+    numbers = Stream.PILOT.numbers(first + xp.arange(count))
+    samples, succeeded, _ = runs.draw(numbers, vectors[:, None], wanted)
+    found = succeeded.sum(1, keepdims=True)
+    order = xp.argsort(~succeeded, axis=1, stable=True)
+    places = xp.take_along_axis(order, xp.arange(count) % xp.maximum(found, 1), 1)
+    return samples[xp.arange(len(samples))[:, None], places], xp.arange(count) < found

@@ -1,0 +1,1 @@
+"""What the verbs return: pytrees of arrays, which pickle and hold no simulator."""

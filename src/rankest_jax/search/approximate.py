@@ -1,0 +1,130 @@
+"""Standard errors, and approximate ends from a few hundred runs each.
+
+Both keep the estimate's own projection of the features. At a trial end the other parameters take
+their best values, and the end moves to where the data sits at the tail's quantile of the runs
+there.
+"""
+
+from statistics import NormalDist
+from typing import NamedTuple
+
+from rankest_jax._backend.algebra import matvec
+from rankest_jax._backend.loops import iterate
+from rankest_jax._backend.namespace import masked_mean, select, xp
+from rankest_jax._backend.types import Array, Numeric
+from rankest_jax.references._aiming import nuisance_weight
+from rankest_jax.references._local_model import LocalModel
+from rankest_jax.references._tests import Tests
+from rankest_jax.search.ends import Start, first_points, is_widened, starts_of
+from rankest_jax.search.linearisation import FEWEST_RUNS, observed
+from rankest_jax.search.readings import Frame, usual_radius
+from rankest_jax.search.roots import Roots
+from rankest_jax.search.targets import Ends, Targets
+from rankest_jax.simulation.runs import Stream
+
+STEPS, RUNS_PER_STEP, FEWEST_RUNS_PER_STEP = 3, 160, 30
+_MOST_STEPS = 8
+# In standard errors: further from the quantile than this, an end takes more steps.
+_UNSETTLED = 0.6
+
+
+class _Search(NamedTuple):
+    point: Array
+    end: Array
+    weight: Array
+    """How many steps stand behind `end`."""
+    steps: Array
+    going: Array
+
+
+def covariance(local: LocalModel) -> Array:
+    """Of the estimate, in the coordinates of `Space`, from the one member of its local model."""
+    (basis, r_factor), own = local.factors, local.own
+    # The extras helped to set the weights, so their scores are smaller than a new data set's.
+    share = own.misfit / xp.maximum(local.freedom, 1)[:, None]
+    scores = own.score / xp.maximum(1 - share, 0.3)[..., None]
+    spread = scores.mT @ scores / xp.maximum(local.usable.sum() - 1, 1)
+    flat = xp.eye(r_factor.shape[1]) - basis.mT @ basis
+    inverse = xp.linalg.inv(r_factor)
+    return (inverse @ (spread + flat) @ inverse.mT)[0]
+
+
+def approximate_ends(
+    tests: Tests, roots: Roots, best: Numeric, targets: Targets, level: float, count: int
+) -> Ends:
+    """Each step takes `count` runs. The ends from other modes go by their standard errors alone."""
+    deviate, size = NormalDist().inv_cdf((1 + level) / 2), tests.model.box.size
+    weight = nuisance_weight(size)
+    start, wanted, exist = starts_of(
+        roots, best, targets, weight, usual_radius(level, size, weight)
+    )
+    local = tests.context(tests.space.vector(roots.point[best][None]))
+    data_score = local.split(observed(tests, local)).score[0]
+
+    def step(last: _Search, start: Start) -> _Search:
+        scores, usable = _scores(tests, local, last, start.end, count)
+        height, slopes = targets.of_ends(last.point, start.end)
+        frame = Frame.of(last.point, start.frame.r_factor, slopes)
+        gap, across = _gap(scores, usable, data_score, frame, deviate, start.leniency.lowering)
+        distance = xp.maximum(height - start.height, 1e-3 * frame.stride)
+        slope = xp.maximum(gap + deviate, 0.1 * deviate) / distance
+        newton = xp.clip(-gap / slope, -0.6 * distance, distance + frame.stride)
+
+        # Steps that land near the end are averaged, which cuts their noise.
+        weight = xp.where(abs(gap) > _UNSETTLED, 0, last.weight)
+        end = (weight * last.end + height + newton) / (weight + 1)
+        point = frame.moved(tests.runs, (frame.rise(end - height) + 0.8 * across)[:, None])[:, 0]
+        reached = targets.of_ends(point, start.end)[0]
+        is_walled = (gap < 0) & (reached - height <= 0.02 * (end - height))
+        going = ~is_walled & (last.steps + 1 < xp.where(weight > 0, STEPS, _MOST_STEPS))
+        weight = xp.where(abs(gap) > _UNSETTLED, 0.3, weight + 1)
+        return _Search(point, xp.where(is_walled, height, end), weight, last.steps + 1, going)
+
+    is_best = xp.repeat(xp.arange(len(roots.point)) == best, targets.ends)
+    guess, zero = start.height + deviate * start.frame.aim.error, 0 * start.height
+    first = _Search(
+        first_points(tests, start, deviate), guess, zero, zero.astype(int), wanted & is_best
+    )
+    ended = iterate(step, first, start, limit=tests.runs.members_at_once(count))
+    heights = xp.where(wanted, ended.end, -xp.inf).reshape(-1, targets.ends).max(0)
+    never = xp.zeros(targets.ends, bool)
+    return Ends(heights, exist, is_widened(roots, best, start), zero[0], never[0], never)
+
+
+def _scores(
+    tests: Tests, local: LocalModel, last: _Search, ends: Array, count: int
+) -> tuple[Array, Array]:
+    """The estimate's score of (members, runs) at the trial ends, and whether each is usable."""
+    runs, vectors = tests.runs, tests.space.vector(last.point)[:, None]
+
+    def on_block(indices: Array) -> tuple[Array, Array]:
+        draws = runs.draw(Stream.ENDS.numbers(last.steps[:, None] * count + indices), vectors)
+        values, usable = local.features.of_runs(draws.samples[None], draws.succeeded[None])
+        scores = local.split(local.whiten(values.reshape(1, -1, values.shape[-1]))).score
+        return scores.reshape(*usable.shape[1:], -1), usable[0]
+
+    return runs.stream(on_block, len(ends), xp.arange(count))
+
+
+def _gap(
+    scores: Array, usable: Array, data_score: Array, frame: Frame, deviate: float, lowering: Array
+) -> tuple[Array, Array]:
+    """How far beyond the quantile the data lies, and the move across the aim that fits it best."""
+    mean, along, count = masked_mean(scores, usable, 1), frame.aim.direction, usable.sum(1)
+    centred = select(usable, scores - mean[:, None], 0)
+    roots, offset = matvec(centred, along), data_score - mean
+    variance = masked_mean(roots**2, usable, 1) + 1e-4
+    skewness = xp.clip(
+        masked_mean(roots**3, usable, 1) / variance**1.5 * count / (count + 100), -1, 1
+    )
+    # The lower quantile, by Cornish and Fisher's expansion.
+    quantile = -xp.sqrt(deviate**2 + lowering) + skewness * (deviate**2 - 1) / 6
+    gap = quantile - xp.vecdot(offset, along) / xp.sqrt(variance)
+
+    share = (count / (count + 10 * scores.shape[2]))[:, None]
+    regression = share * masked_mean(centred * roots[..., None], usable, 1) / variance[:, None]
+    across = frame.aim.across(offset - regression * xp.vecdot(offset, along)[:, None])
+    is_testable = count >= min(FEWEST_RUNS, usable.shape[1] // 4)
+    return xp.where(is_testable, xp.clip(gap, -deviate, 2 * deviate), deviate), select(
+        is_testable, across.clip(-3, 3), 0
+    )

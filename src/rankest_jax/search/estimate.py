@@ -1,0 +1,121 @@
+"""The search for the best θ, and the verdict on where it ends."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from rankest_jax import ranks
+from rankest_jax._backend.loops import Exhausted
+from rankest_jax._backend.namespace import rows_of, xp
+from rankest_jax._backend.types import Array, Numeric
+from rankest_jax.optimizers import Optimizer, Path, gauss_newton
+from rankest_jax.optimizers._gauss_newton import GaussNewton, standard_errors
+from rankest_jax.optimizers._gradient import Gradient
+from rankest_jax.references._tests import Slots, Tests
+from rankest_jax.search.approximate import covariance
+from rankest_jax.search.descent import Descent, best_starts, descend_rank
+from rankest_jax.search.roots import Roots, find_roots
+from rankest_jax.search.smoothness import has_true_slope
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Search:
+    """The checked options of a search."""
+
+    init: Array | None
+    tau: ranks.Tau | None
+    optimizer: Optimizer = jax.tree.static()
+
+    @property
+    def is_by_roots(self) -> bool:
+        return isinstance(self.optimizer, GaussNewton)
+
+
+class Verdict(NamedTuple):
+    """The test at the estimate."""
+
+    slots: Slots
+    rank: Array
+    pvalue: Array
+    fit_pvalue: Array
+    failed_share: Array
+    covariance: Array | None
+    """In the coordinates of `Space`, for the simulated score."""
+    has_true_slope: Numeric
+    """False if the optimiser followed a derivative that is no slope."""
+
+
+class Found(NamedTuple):
+    descent: Descent
+    verdict: Verdict | None
+    """None if the budget ran out first."""
+    tried: Path
+    """Points at which the smoothed rank is known."""
+    roots: Roots | None
+    """Those of the simulated score, if the search was by roots or all modes were asked for."""
+    best: Numeric
+
+
+def find(tests: Tests, search: Search, all_modes: bool = False, reserve: int = 0) -> Found:
+    """Under a budget the search leaves a `reserve` of runs for the ends, if any are to follow."""
+    budget, size = tests.runs.budget, tests.model.box.size
+    # Where runs are costly, the search stops at the precision that the data itself has.
+    is_frugal = tests.model.python_simulator is not None or bool(np.isfinite(budget.limit))
+    init = None if search.init is None else tests.space.point(xp.asarray(search.init, float))
+    tried, roots, best = Path(xp.zeros((0, size)), xp.zeros(0)), None, 0
+    descent = Descent(xp.full(size, xp.nan), xp.ones(size), False, False, 0, _no_path(search, size))
+    for_ends = all_modes or reserve > 0
+    try:
+        with budget.holding_back(tests.m + reserve):
+            if not search.is_by_roots:
+                if init is None:
+                    tried = best_starts(tests, search.tau)
+                    init = tried.points[tried.values.argmin()]
+                    descent = descent._replace(point=init, is_found=True)
+                descent = descend_rank(
+                    tests, search.optimizer, search.tau, init, np.ones(size, bool)
+                )
+                init = descent.point
+            if search.is_by_roots or (for_ends and tests.problem.is_score):
+                steps = (search.optimizer if search.is_by_roots else gauss_newton()).steps
+                roots, best = find_roots(tests, init, steps, is_frugal, all_modes)
+                descent = _by_root(rows_of(roots, best)) if search.is_by_roots else descent
+            was_cut = budget.is_spent and not descent.converged
+        budget.is_spent = was_cut
+        verdict = _verdict(tests, search, descent)
+    except Exhausted:
+        budget.is_spent, verdict = True, None
+    tried = jax.tree.map(lambda *parts: xp.concatenate(parts), tried, descent.path)
+    return Found(descent, verdict, tried, roots, best)
+
+
+def _no_path(search: Search, size: int) -> Path:
+    rows = search.optimizer.steps + 1
+    return Path(xp.full((rows, size), xp.nan), xp.full(rows, xp.nan))
+
+
+def _by_root(root: Roots) -> Descent:
+    is_found, scale = xp.isfinite(root.site.surprise), standard_errors(root.site.r_factor)
+    return Descent(root.point, scale, is_found, root.converged, root.steps, root.path)
+
+
+def _verdict(tests: Tests, search: Search, descent: Descent) -> Verdict:
+    vectors = tests.space.vector(descent.point)[None]
+    context = tests.context(vectors)
+    summaries = tests.summaries(vectors, context)
+    slots, is_trusted = tests.combine(context, summaries), True
+    if isinstance(search.optimizer, Gradient):
+        check = tests.model.compiled.jit(has_true_slope)
+        is_trusted = xp.asarray(check(tests.problem, descent.point, descent.scale))
+    return Verdict(
+        slots=slots,
+        rank=tests.rank(slots)[0],
+        pvalue=tests.pvalue(slots)[0],
+        fit_pvalue=tests.fit_pvalue(context, summaries)[0],
+        failed_share=summaries.failed_share[0],
+        covariance=covariance(context) if tests.problem.is_score else None,
+        has_true_slope=is_trusted,
+    )

@@ -1,0 +1,67 @@
+"""The simulated score as a least-squares problem, which is what Gauss-Newton needs."""
+
+from typing import NamedTuple
+
+from rankest_jax import ranks
+from rankest_jax._backend.algebra import inverse_root, matvec, squared_norm
+from rankest_jax._backend.namespace import select, xp
+from rankest_jax._backend.types import Array
+from rankest_jax.optimizers import Linearisation
+from rankest_jax.references._local_model import LocalModel, Parts
+from rankest_jax.references._tests import Tests
+
+FEWEST_RUNS = 20
+"""With fewer that succeed, a θ cannot be tested."""
+# Beyond so many squared standard errors, a linear model misses about this share of a feature's gap.
+_FAR, _CURVATURE = 50, 0.4
+
+
+class Site(NamedTuple):
+    """What a search keeps of the local model at one θ."""
+
+    r_factor: Array
+    score: Array
+    misfit: Array
+    ceiling: Array
+    surprise: Array
+    """−log of the p-value of the data's K + M among the extras'. It keeps rising past them all."""
+
+
+def observed(tests: Tests, local: LocalModel) -> Array:
+    """The data's g: (members, 1, features)."""
+    members = len(local.mean)
+    data = xp.broadcast_to(tests.data, (members, 1, *tests.data.shape))
+    return local.whiten(local.features(data, xp.ones((members, 1), bool)))
+
+
+def linearise(tests: Tests, points: Array) -> tuple[Linearisation, Site]:
+    local = tests.context(tests.space.vector(points))
+    whitened = observed(tests, local)
+    parts, valid = local.split(whitened), xp.hstack([local.usable[:, :1] | True, local.usable])
+    # The extras stand in for the alternatives, which saves simulating those at every step.
+    values = local.value(Parts(*(xp.concatenate(p, 1) for p in zip(parts, local.own, strict=True))))
+    value = ranks.smoothed_among(xp.where(xp.isnan(values), xp.inf, values), valid, False, None)
+    value = xp.where(local.usable.sum(1) >= FEWEST_RUNS, value, xp.nan)
+
+    distances = xp.hstack([squared_norm(whitened), local.left_out(squared_norm(local.extras))])
+    above = valid.sum(1) * (1 - ranks.smoothed_among(distances, valid, False, None))
+    surprise = xp.log(valid.sum(1) * xp.where(above > 1, 1 / above, 2 - above))
+    site = Site(
+        local.factors[1], parts.score[:, 0], parts.misfit[:, 0], local.ceiling[:, 0], surprise
+    )
+    damper = _damper(local, whitened[:, 0], site)
+    return Linearisation(matvec(damper, whitened[:, 0]), damper @ local.jacobian, value), site
+
+
+def _damper(local: LocalModel, whitened: Array, site: Site) -> Array:
+    """A further whitening, for the error of the linear model. At a root it changes nothing.
+
+    Some combinations of features hardly vary at one θ, so g weighs them heavily. Far from the data
+    they show only curvature, and would drown the direction in which θ should move.
+    """
+    far = xp.minimum(squared_norm(site.score), xp.maximum(site.misfit - site.ceiling, 0))
+    gaps = abs(xp.linalg.solve(local.whitener, whitened[..., None])[..., 0]) / local.spread
+    typical_gap = xp.expm1(xp.log1p(gaps).sum(1) / local.features.used.sum(1)).clip(max=1e3)
+    error = (_CURVATURE * typical_gap)[:, None, None] * local.whitener * local.spread[:, None]
+    extra = select(far > 0, (far / (far + _FAR))[:, None, None] * (error @ error.mT), 0)
+    return inverse_root(xp.eye(error.shape[1]) + extra)

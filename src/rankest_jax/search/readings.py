@@ -1,0 +1,164 @@
+"""What the test that is aimed at an end says at one θ, in the terms that a search needs."""
+
+from statistics import NormalDist
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from rankest_jax import ranks
+from rankest_jax._backend.algebra import chi2_quantile, finite, matvec, normalised, squared_norm
+from rankest_jax._backend.least_squares import allowed_step
+from rankest_jax._backend.namespace import xp
+from rankest_jax._backend.types import Array
+from rankest_jax.references._aiming import Aim, aim_at, aimed, learnt_correction, tilt
+from rankest_jax.references._tests import Slots, Tests
+from rankest_jax.search.linearisation import FEWEST_RUNS, Site
+from rankest_jax.search.targets import ROOM
+from rankest_jax.simulation.runs import Runs
+
+# The data's M counts against it only above so many times its value at the estimate.
+_MISFIT_ALLOWANCE = 2
+# Values of Z this close come from equal data sets, as happens with counts.
+_TIED = 1e-4
+# A move keeps the height that it aims for so many times more firmly than the rest.
+_FIRMNESS = 10
+# As a share of the box.
+_LONGEST_MOVE = 0.4
+
+
+class Leniency(NamedTuple):
+    """For a poor fit. Both lower the observed Z alone, which only adds to the region."""
+
+    misfit: Array
+    lowering: Array
+
+    @classmethod
+    def at(cls, estimate: Site, aim: Aim, weight: float, radius: float) -> tuple[Self, Array]:
+        """For each end, and whether the estimate is near enough to the region to have it."""
+        scores = xp.broadcast_to(estimate.score, aim.direction.shape)
+        value = xp.vecdot(scores, aim.direction) ** 2 + weight * squared_norm(aim.across(scores))
+        lowering = xp.maximum(value - ((1 - ROOM) * radius) ** 2, 0)
+        # Far outside its own region, an estimate is pressed against a bound and has only a sliver.
+        return cls(_MISFIT_ALLOWANCE * estimate.misfit + 0 * value, lowering), value < 4 * radius**2
+
+
+class Frame(NamedTuple):
+    """The geometry at a point. Scores and moves are in standard errors, after `r_factor`."""
+
+    point: Array
+    r_factor: Array
+    aim: Aim
+    slope: Array
+    """Of the height."""
+
+    @classmethod
+    def of(cls, point: Array, r_factor: Array, slope: Array) -> Self:
+        return cls(point, r_factor, aim_at(r_factor, slope), finite(slope))
+
+    @property
+    def stride(self) -> Array:
+        """The height's standard error, or less where that would cross much of the box."""
+        return xp.minimum(self.aim.error, _LONGEST_MOVE / 3 * normalised(self.slope)[1])
+
+    def moved(self, runs: Runs, wanted: Array) -> Array:
+        """The allowed points that come closest to each of the (members, moves, p) `wanted`."""
+        members, count, size = wanted.shape
+        along = self.aim.direction
+        direction, length = normalised(self.slope)
+        # Where a bound stops the other parameters, the height has only this standard error left.
+        alone = length / normalised(matvec(self.r_factor, direction))[1]
+        firmness = _FIRMNESS * xp.clip(self.aim.error / (alone + 1e-30), 1, 300)[:, None, None]
+        # The common factor keeps a flat direction from being taken for a missing one.
+        metric = 30 * (xp.eye(size) + firmness * along[:, None] * along[..., None])
+        point, system = (xp.repeat(part, count, 0) for part in (self.point, metric @ self.r_factor))
+        low = xp.maximum(runs.space.low, point - _LONGEST_MOVE)
+        high = xp.minimum(runs.space.high, point + _LONGEST_MOVE)
+        residual = (wanted @ metric).reshape(-1, size)
+        step = allowed_step(residual, system, point, (low, high), runs.feasible)
+        return xp.clip(point + step, low, high).reshape(members, count, size)
+
+    def rise(self, height: Array) -> Array:
+        """The move along the ridge that gains this height."""
+        return self.aim.direction * (height / (self.aim.error + 1e-30))[:, None]
+
+
+class Outcome(NamedTuple):
+    """Of a test at each θ."""
+
+    slots: Slots
+    r_factor: Array
+    score: Array
+    """The data's."""
+    tilt: Array
+    fit_pvalue: Array
+
+
+class Reading(NamedTuple):
+    frame: Frame
+    across: Array
+    """The data's score across the aim: where the other parameters would fit it best."""
+    side: Array
+    """A unit vector across the aim, along which the test is likeliest to change."""
+    value: Array
+    """The data's Z. The test accepts θ if it is at most the `threshold`."""
+    threshold: Array
+    has_ties: Array
+    is_testable: Array
+    pvalue: Array
+
+
+def usual_radius(level: float, size: int, weight: float) -> float:
+    """About the root of the threshold: how many standard errors away an end lies."""
+    if weight == 1:
+        return float(chi2_quantile(NormalDist().inv_cdf(level), size)) ** 0.5
+    return (NormalDist().inv_cdf((1 + level) / 2) ** 2 + weight * (size - 1)) ** 0.5
+
+
+def aimed_test(tests: Tests, vectors: Array, slopes: Array, allowance: Array) -> Outcome:
+    """The test at each θ for the quantity with that slope. It takes nothing else from a search,
+    apart from the `allowance` for the data's misfit."""
+    local, summaries = tests.pooled_model(vectors)
+    whitened = local.whiten(summaries.values)
+    parts, aim = local.split(whitened), aim_at(local.factors[1], slopes)
+    correction, misfit = learnt_correction(local, aim), local.left_out(parts.misfit)
+    ceiling = xp.maximum(local.ceiling, allowance[:, None] * (np.arange(tests.m) == 0))
+    values = aimed(local, aim, correction, whitened, misfit) + xp.maximum(misfit - ceiling, 0)
+    pvalue = tests.pvalue(summaries.slots(squared_norm(whitened)))
+    return Outcome(
+        summaries.slots(values), local.factors[1], parts.score[:, 0], tilt(correction), pvalue
+    )
+
+
+def joint_test(tests: Tests, vectors: Array, slopes: Array, allowance: Array) -> Outcome:
+    """The same for the joint region."""
+    local = tests.context(vectors)
+    summaries = tests.summaries(vectors, local)
+    parts = local.split(local.whiten(summaries.values))
+    ceiling = xp.maximum(local.ceiling, allowance[:, None] * (np.arange(tests.m) == 0))
+    values = local.joint(parts.score) + xp.maximum(parts.misfit - ceiling, 0)
+    pvalue = tests.fit_pvalue(local, summaries)
+    return Outcome(summaries.slots(values), local.factors[1], parts.score[:, 0], 0 * slopes, pvalue)
+
+
+def read(
+    tests: Tests, points: Array, slopes: Array, leniency: Leniency, max_rank: int, joint: bool
+) -> Reading:
+    test = joint_test if joint else aimed_test
+    slots, r_factor, score, side, pvalue = test(
+        tests, tests.space.vector(points), slopes, leniency.misfit
+    )
+    frame, threshold = Frame.of(points, r_factor, slopes), ranks.threshold_among(*slots, max_rank)
+    tied = slots.valid & (abs(slots.values - threshold[:, None]) <= _TIED * threshold[:, None])
+    value = xp.maximum(slots.values[:, 0] - leniency.lowering, 0)
+    irregular = 1e-3 * frame.aim.across(np.cos(2.4 * np.arange(points.shape[1])) + 0 * side)
+    return Reading(
+        frame=frame,
+        across=frame.aim.across(score),
+        side=normalised(side + irregular)[0],
+        # The data wins ties.
+        value=xp.where(tied[:, 0], 0.8 * value, value),
+        threshold=threshold,
+        has_ties=tied.sum(1) > 1,
+        is_testable=slots.valid.sum(1) >= min(FEWEST_RUNS, tests.m),
+        pvalue=pvalue,
+    )

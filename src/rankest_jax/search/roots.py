@@ -1,0 +1,187 @@
+"""The roots of the simulated score from several starts, and the choice among them."""
+
+import math
+from typing import NamedTuple
+
+import jax
+
+from rankest_jax._backend.algebra import matvec, squared_norm
+from rankest_jax._backend.loops import iterate, loop, replaced
+from rankest_jax._backend.namespace import select, xp
+from rankest_jax._backend.types import Array, Numeric
+from rankest_jax.optimizers import Path
+from rankest_jax.optimizers._gauss_newton import TOLERANCE, Progress, advance
+from rankest_jax.references._tests import Tests
+from rankest_jax.search.linearisation import Site, linearise
+from rankest_jax.search.locate import Candidates, cloud_count, locate
+
+MOST_ROOTS = 8
+_ATTEMPTS = 3
+# Where runs are costly, a root is reached at this gain for each parameter. It adds 2% to the error.
+_FRUGAL_TOLERANCE, _MISFIT_TOLERANCE = 0.1, 0.02
+# A surprise is −log p. Below the first no other start is sought, and above the second it rejects.
+_TYPICAL, _REJECTED = -math.log(0.1), -math.log(0.01)
+_UNCONVERGED_PENALTY, _BETTER = 2, 0.5
+# A cloud whose runs are less like the data than this is no other mode.
+_RIVAL = 0.8
+# In squared standard errors beyond the number of parameters: this close, it is the same root.
+_SAME_ROOT = 12
+
+
+class Roots(NamedTuple):
+    """Where searches ended. One that found nothing has an infinite surprise."""
+
+    point: Array
+    site: Site
+    converged: Array
+    steps: Array
+    path: Path
+
+    @property
+    def doubt(self) -> Array:
+        return self.site.surprise + _UNCONVERGED_PENALTY * ~self.converged
+
+    def apart(self, points: Array) -> Array:
+        """(roots, points): whether each point lies outside each root's neighbourhood."""
+        moves = (points - self.point[:, None]) @ self.site.r_factor.mT
+        is_far = squared_norm(moves) > _SAME_ROOT + 2 * points.shape[-1]
+        return is_far | xp.isinf(self.site.surprise)[:, None]
+
+    def modes(self, best: Numeric) -> Array:
+        """Which roots are separate places that fit about as well as the `best` one."""
+        order = xp.where(xp.arange(MOST_ROOTS) == best, -1, xp.arange(MOST_ROOTS))
+        fits = self.converged & (self.doubt < xp.maximum(_REJECTED, self.doubt[best] + _BETTER))
+        repeats = (fits | (order < 0))[:, None] & (order[:, None] < order) & ~self.apart(self.point)
+        return (order < 0) | (fits & ~repeats.any(0))
+
+
+class _Descent(NamedTuple):
+    progress: Progress
+    root: Roots
+    going: Array
+
+
+class _Search(NamedTuple):
+    roots: Roots
+    best: Numeric
+    count: Numeric
+    attempt: Numeric
+    waiting: Array
+    """The candidates of this attempt that are still to be tried."""
+    going: Numeric
+
+
+def no_roots(points: Array, steps: int) -> Roots:
+    (count, size), zero = points.shape, xp.zeros(len(points))
+    site = Site(xp.eye(size) + zero[:, None, None], 0 * points, zero, zero, zero + xp.inf)
+    path = Path(points[:, None] + xp.zeros((steps + 1, 1)), xp.full((count, steps + 1), xp.inf))
+    return Roots(points, site, zero > 0, zero.astype(int), path)
+
+
+def descend(
+    tests: Tests,
+    starts: Array,
+    box: tuple[Array, Array],
+    steps: int,
+    tolerance: Numeric,
+    known: Roots | None = None,
+) -> Roots:
+    """Gauss-Newton from each of `starts`, within its own box. It stops near a `known` root."""
+
+    def step(last: _Descent, box: tuple[Array, Array]) -> _Descent:
+        point, root = last.progress.point, last.root
+        here, site = linearise(tests, point)
+        # Where the model plainly does not fit, a root need not be pinned down.
+        own = tolerance + _MISFIT_TOLERANCE * xp.maximum(site.misfit - 2 * site.ceiling, 0)
+        progress, defined = advance(last.progress, here, box, tests.runs.feasible, own)
+        # The rows after the last step repeat it.
+        later = defined[:, None] & (xp.arange(steps + 1) >= root.steps[:, None])
+        path = select(later, Path(point[:, None], here.value[:, None]), root.path)
+        site = select(defined, site, root.site)
+        root = Roots(progress.best_point, site, progress.converged, root.steps + 1, path)
+        going = ~progress.converged & (root.steps < steps) & xp.isfinite(progress.length)
+        if known is not None:
+            going &= (known.apart(progress.point) | ~known.converged[:, None]).all(0)
+        return _Descent(progress, root, going)
+
+    start = _Descent(Progress.at(starts), no_roots(starts, steps), xp.ones(len(starts), bool))
+    box = xp.broadcast_to(box[0], starts.shape), xp.broadcast_to(box[1], starts.shape)
+    return iterate(step, start, box, limit=tests.at_once).root
+
+
+def find_roots(
+    tests: Tests, init: Array | None, steps: int, is_frugal: bool, all_modes: bool
+) -> tuple[Roots, Numeric]:
+    """All roots that were found, and the place of that where the data looks most typical.
+
+    A root alone may be a false one. So while the data is untypical of the best, the box is scanned
+    again. With `all_modes`, every place that fits about as well is followed too.
+    """
+    size = tests.model.box.size
+    tolerance = _FRUGAL_TOLERANCE * size if is_frugal else TOLERANCE
+    first_effort = 2 if all_modes else 0 if init is not None else 1 if is_frugal else 2
+
+    def attempt(last: _Search) -> _Search:
+        effort = xp.where(last.attempt == 0, first_effort, 2)
+        candidates = _with_init(
+            locate(tests.runs, tests.data, init, last.attempt, effort), init, last.attempt
+        )
+
+        def follow(last: _Search) -> _Search:
+            place = xp.where(last.waiting, candidates.unlikeness, xp.inf).argmin()
+            # Another mode only gives its ends a start.
+            is_rival = last.roots.doubt[last.best] < _TYPICAL
+            own = xp.where(is_rival, _FRUGAL_TOLERANCE * size, tolerance)
+            root = descend(
+                tests, candidates.points[place][None], tests.space.box, steps, own, last.roots
+            )
+            roots = jax.tree.map(
+                lambda rows, row: replaced(rows, last.count, row[0]), last.roots, root
+            )
+            doubt, enough = last.roots.doubt[last.best], _TYPICAL if init is None else _REJECTED
+            is_better = (last.count == 0) | ((doubt > enough) & (root.doubt[0] < doubt - _BETTER))
+            best = xp.where(is_better, last.count, last.best)
+            waiting = replaced(last.waiting, place, False)
+            return _next(
+                last._replace(roots=roots, best=best, count=last.count + 1, waiting=waiting),
+                candidates,
+                all_modes,
+            )
+
+        ended = loop(
+            follow,
+            _next(last._replace(waiting=xp.isfinite(candidates.unlikeness)), candidates, all_modes),
+        )
+        going = (ended.roots.doubt[ended.best] > _REJECTED) & (ended.count < MOST_ROOTS)
+        return ended._replace(
+            attempt=last.attempt + 1, going=going & (last.attempt + 1 < _ATTEMPTS)
+        )
+
+    blank = no_roots(xp.full((MOST_ROOTS, size), xp.nan), steps)
+    waiting = xp.zeros(cloud_count(size) + (init is not None), bool)
+    ended = loop(attempt, _Search(blank, 0, 0, 0, waiting, True))
+    return ended.roots, ended.best
+
+
+def _with_init(candidates: Candidates, init: Array | None, attempt: Numeric) -> Candidates:
+    if init is None:
+        return candidates
+    own = Candidates(init, xp.where(attempt == 0, -1.0, xp.inf), 0 * candidates.roots[0])
+    return jax.tree.map(lambda row, rows: xp.concatenate([row[None], rows]), own, candidates)
+
+
+def _next(search: _Search, candidates: Candidates, all_modes: bool) -> _Search:
+    """Without the candidates that would lead to a known root, or to none that matters."""
+    doubt = search.roots.doubt[search.best]
+    # A cloud that is still wide has its centre anywhere, so a root within it counts as its own.
+    offsets = candidates.points - search.roots.point[:, None]
+    spread = xp.linalg.inv(candidates.roots + 1e-20 * xp.eye(offsets.shape[-1]))
+    is_inside = squared_norm(matvec(spread, offsets)) < 2 + offsets.shape[-1]
+    is_sound = (search.roots.doubt < _REJECTED)[:, None]
+    is_new = (search.roots.apart(candidates.points) & ~(is_inside & is_sound)).all(0)
+    is_rival = candidates.unlikeness < _RIVAL
+    matters = (doubt > _REJECTED) | (is_rival & ((doubt > _TYPICAL) | all_modes))
+    waiting = search.waiting & is_new & matters
+    # Each attempt leaves the later ones some room.
+    room = xp.minimum(MOST_ROOTS // 2 + 2 * search.attempt + 4 * (doubt < _REJECTED), MOST_ROOTS)
+    return search._replace(waiting=waiting, going=waiting.any() & (search.count < room))

@@ -1,0 +1,1 @@
+"""The model, its parameters, the form of its output, and batches of its runs."""

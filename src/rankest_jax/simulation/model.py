@@ -1,0 +1,269 @@
+"""The user's simulator, with the set of parameters that it may be called on."""
+
+import functools
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rankest_jax._backend.compiled import Compiled, compiled_for
+from rankest_jax._backend.inputs import is_traced
+from rankest_jax._backend.keys import as_key, as_words
+from rankest_jax._backend.namespace import in_jax, on_host, select
+from rankest_jax._backend.tracing import Traced
+from rankest_jax._backend.types import Array, Key, Tree
+from rankest_jax.simulation.allowed import allowed_vectors, allows, stand_in
+from rankest_jax.simulation.arguments import Arguments
+from rankest_jax.simulation.output import Output
+from rankest_jax.simulation.parameters import Box, Layout, Theta
+from rankest_jax.simulation.python import PythonSimulator
+from rankest_jax.simulation.rough import excerpt
+from rankest_jax.simulation.source import Code, Constraint, JaxSimulator, Source, traced_constraint
+from rankest_jax.simulation.space import Space
+from rankest_jax.simulation.structure import Description
+
+_ROWS = (None, "iid", "series", "independent")
+_ROWS_POINTS, _ROWS_RUNS = 8, 40
+
+
+@jax.tree_util.register_pytree_node_class
+class Model:
+    """A simulator and its bounds. It is a pytree, so new `args` or bounds compile nothing.
+
+    It holds the simulator and the constraint as they are when it is built, with every global or
+    attribute that they read. To take up a change, build it again.
+
+    Args:
+        simulate: `simulate(key, theta)`, or `simulate(key, theta, args)`, written in JAX. It
+            returns one whole data set, shaped like the data, with axis 0 counting rows. A run that
+            holds a NaN or an infinity has failed, and is drawn again.
+        bounds: Name → (low, high). θ is a dict with these names, and its values are arrays where
+            the bounds are. A bound may be infinite. With `None`, θ is any pytree, and takes its
+            form from each call's `theta` or `init`.
+        args: Any pytree or object for the simulator, such as covariates or an Equinox module. A
+            pandas Series arrives as an array, and a DataFrame as a dict of its columns.
+        rows: `"iid"`, `"series"`, or `"independent"` where each row has its own distribution. It
+            selects the default features, and is found from the runs at each θ if left out. A wrong
+            choice costs precision, never coverage.
+        constraint: `constraint(theta)`, written in JAX, is true where θ is allowed.
+
+    >>> def simulate(key, theta):
+    ...     return theta["mu"] + jax.random.normal(key, (50,))
+    >>> Model(simulate, {"mu": (-10, 10)}).simulate(jax.random.key(0), {"mu": 1.0}).shape
+    (50,)
+    """
+
+    def __init__(
+        self,
+        simulate: Callable[..., Any],
+        bounds: Mapping[str, Any] | None,
+        *,
+        args: Any = None,
+        rows: str | None = None,
+        constraint: Constraint | None = None,
+    ) -> None:
+        _check_options(simulate, rows, constraint)
+        self._build(
+            Source(simulate, None if args is None else Arguments.of(args), constraint), rows
+        )
+        if bounds is not None:
+            self._set_box(Box.of(bounds))
+
+    def _build(self, source: Source | None, rows: str | None) -> None:
+        self._source, self.stated_rows = source, rows
+        self.args = source.args.arrays if source and source.args else None
+        self.stand_in: Array = None
+        self._box: Box | None = None
+        self._codes: dict[bool, Code] = {}
+        self._formed: dict[Layout, Model] = {}
+
+    @classmethod
+    def from_numpy(
+        cls,
+        simulate: Callable[..., Any],
+        bounds: Mapping[str, Any],
+        *,
+        executor: Executor | None = None,
+        args: Any = None,
+        rows: str | None = None,
+        constraint: Constraint | None = None,
+    ) -> Model:
+        """A model from any Python simulator. It works with all but `optimizers.gradient`.
+
+        Args:
+            simulate: `simulate(rng, theta)`, or `simulate(rng, theta, args)`. `rng` is a NumPy
+                `Generator` that is seeded from the key, and θ holds floats or float64 arrays. It is
+                run twice now, to find its shape and to check that a seed fixes its output. If it
+                returns a DataFrame, the data's columns are matched with it by name.
+            executor: Any `concurrent.futures` executor, to run chunks of simulations in parallel.
+                It does not change the results.
+            args: Any object. It reaches the simulator as it is.
+            bounds, rows, constraint: As in `Model`. JAX traces the constraint, so join its
+                conditions with `&` and `|`.
+
+        >>> model = Model.from_numpy(lambda rng, t: rng.poisson(t["rate"], 30), {"rate": (0.1, 50)})
+        >>> model.simulate(jax.random.key(0), {"rate": 3.0}).shape
+        (30,)
+        """
+        if bounds is None or is_traced(bounds):
+            raise TypeError("from_numpy needs a dict of concrete bounds, which may be infinite.")
+        _check_options(simulate, rows, constraint)
+        box, extra = Box.of(bounds), () if args is None else (args,)
+        trial = stand_in(box, traced_constraint(constraint, box.layout))
+        python = PythonSimulator(simulate, extra, box, executor, np.asarray(trial))
+        model = object.__new__(cls)
+        model._build(Source(python, None, constraint), rows)
+        model._set_box(box)
+        return model
+
+    @property
+    def box(self) -> Box:
+        if self._box is None:
+            raise ValueError("A model with bounds=None takes the form of θ from init. Give init=.")
+        return self._box
+
+    def for_theta(self, theta: Theta) -> Model:
+        """This model or, if it has no bounds, one whose parameters have the form of `theta`."""
+        if self._box is not None or theta is None:
+            return self
+        if (layout := Layout.like(theta)) not in self._formed:
+            model = object.__new__(type(self))
+            model._build(self._source, self.stated_rows)
+            model.args = self.args
+            model._set_box(Box.unbounded(layout))
+            # A model that holds tracers must not outlive their trace.
+            if is_traced(model._code) or is_traced(model.args):
+                return model
+            self._formed[layout] = model
+        return self._formed[layout]
+
+    @property
+    def _code(self) -> Code:
+        """A trace has one precision, so switching JAX to the other makes a second."""
+        is_64_bit = jax.config.read("jax_enable_x64")
+        if is_64_bit not in self._codes and self._source:
+            self._codes[is_64_bit] = self._source.traced(self.box.layout, self.args)
+        return self._codes.get(is_64_bit) or self._codes[not is_64_bit]
+
+    @property
+    def output(self) -> Output:
+        return self._code.output
+
+    @property
+    def constraint(self) -> Traced | None:
+        return self._code.constraint
+
+    @property
+    def python_simulator(self) -> PythonSimulator | None:
+        simulator = self._code.simulator
+        return simulator if isinstance(simulator, PythonSimulator) else None
+
+    @property
+    def simulator(self) -> JaxSimulator | PythonSimulator:
+        """What compiled code calls for a batch of runs."""
+        simulator, output, _ = self._code
+        if isinstance(simulator, PythonSimulator):
+            return simulator
+        return JaxSimulator(simulator, self.args, self.box.layout, output)
+
+    @functools.cached_property
+    def compiled(self) -> Compiled:
+        """Models with equal traces share their compiled code, which goes with the last of them."""
+        simulator = self._code.simulator
+        return compiled_for(simulator.program if isinstance(simulator, Traced) else self.output)
+
+    @functools.cached_property
+    def rows(self) -> str:
+        """As stated, or else what runs at a few points of the box show. No test relies on it."""
+        if self.stated_rows or self._box is None or is_traced(self):
+            return self.stated_rows or "series"
+        with on_host(), jax.core.eval_context():
+            return self.rows_at(allowed_vectors(self.box, self.constraint, _ROWS_POINTS))
+
+    def rows_at(self, vectors: np.ndarray) -> str:
+        """On the host: what runs at these flat θ show."""
+        words, numbers = np.zeros(2, "uint32"), np.arange(_ROWS_RUNS, dtype="uint32")
+        values = []
+        for vector in vectors:
+            inputs = words, numbers, np.tile(vector, (_ROWS_RUNS, 1))
+            if python := self.python_simulator:
+                samples = python.runs(*inputs, self.output.sample.dtype)
+            else:
+                samples = self.compiled.jit(JaxSimulator.__call__)(self.simulator, *inputs)
+            values.append(excerpt(np.asarray(samples), self.output.sample.shape))
+        finite = np.isfinite(values).all((2, 3))
+        return Description.of(select(finite, np.array(values), 0), finite).structure.name
+
+    @property
+    def bounds(self) -> dict[str, tuple[Tree, Tree]]:
+        low, high = (self.box.layout.by_name(end) for end in (self.box.low, self.box.high))
+        return {name: (low[name][()], high[name][()]) for name in low}
+
+    def simulate(self, key: Key, theta: Theta) -> jax.Array:
+        """One run of the simulator."""
+        model = self.for_theta(theta)
+        vector, simulator = model.box.layout.flatten(theta), model.simulator
+        if isinstance(simulator, JaxSimulator):
+            return simulator.run(as_key(key), vector)
+        words, numbers = as_words(key), np.zeros(1, "uint32")
+        if is_traced((words, vector)):
+            samples: Array = simulator(
+                words, numbers, jnp.asarray(vector, float)[None], numbers == 0
+            )
+        else:
+            samples = simulator.runs(words, numbers, vector[None], self.output.sample.dtype)
+        return jnp.asarray(self.output.restored(samples[0]))
+
+    @in_jax()
+    def to_unit(self, theta: Theta) -> jax.Array:
+        """θ as a point of the unit cube, where the optimisers work."""
+        space = Space.of(self.box)
+        return space.to_unit(space.point(jnp.asarray(self.box.layout.flatten(theta), float)))
+
+    @in_jax()
+    def from_unit(self, point: jax.Array) -> Theta:
+        """The inverse of `to_unit`."""
+        space = Space.of(self.box)
+        return self.box.layout.unflatten(space.vector(space.from_unit(jnp.asarray(point))))
+
+    def allows(self, vectors: Array) -> Array:
+        """Whether each flat θ is within the bounds and meets the constraint."""
+        return allows(self.box, self.constraint, vectors, self.compiled)
+
+    def _set_box(self, box: Box) -> None:
+        self._box = box
+        self.stand_in = stand_in(box, self.constraint)
+
+    def tree_flatten(self) -> tuple[Tree, Any]:
+        code, source = (None, self._source) if self._box is None else (self._code, None)
+        return (self._box, self.args, self.stand_in, code), (source, self.stated_rows)
+
+    @classmethod
+    def tree_unflatten(cls, static: Any, leaves: Tree) -> Self:
+        model = object.__new__(cls)
+        model._build(*static)
+        model._box, model.args, model.stand_in, code = leaves
+        model._codes = {} if model._source else {False: code}
+        return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A trace does not pickle, so a model that was sent to a worker is traced again there."""
+        state = {name: value for name, value in vars(self).items() if name != "compiled"}
+        return state | ({"_codes": {}, "_formed": {}} if self._source else {})
+
+    def __repr__(self) -> str:
+        simulator: Any = self._source and self._source.simulate
+        name = getattr(simulator, "__name__", simulator or "traced")
+        return f"Model({name}, parameters={self._box and list(self._box.layout.names)})"
+
+
+def _check_options(simulate: object, rows: object, constraint: object) -> None:
+    if not callable(simulate):
+        raise TypeError(f"simulate must be a function of (key, theta); got {simulate!r}.")
+    if not (constraint is None or callable(constraint)):
+        raise TypeError(f"constraint must be a function of theta; got {constraint!r}.")
+    if rows not in _ROWS:
+        raise ValueError(f"rows must be one of {_ROWS}; got {rows!r}.")
