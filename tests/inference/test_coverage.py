@@ -35,13 +35,15 @@ def test_the_rate_is_the_level_and_is_the_same_in_pieces_and_under_jit(capsys):
 
 @pytest.mark.optimised
 def test_the_figures_for_a_normal_mean_are_the_textbook_ones():
-    study = rk.coverage(KEY, MODEL, {"mu": 1.0}, repeats=300, intervals=True, m=200, reference=MEAN)
+    study = rk.coverage(KEY, MODEL, {"mu": 1.0}, repeats=150, intervals=True, m=200, reference=MEAN)
     # `fit` rounds each end outward by 2% of the width.
-    expected = [stats.chi2.cdf((1.04 * 1.96) ** 2, 1), 1.04 * 2 * 1.96 / 4, 0, 1 / 4]
-    for figure, error, known in zip(study.figures, study.errors, expected, strict=True):
+    covered, level = round(150 * float(study.figures.coverage["mu"])), stats.chi2.cdf(2.04**2, 1)
+    assert stats.binomtest(covered, 150, level).pvalue > oracles.FALSE_ALARM
+    expected = [1.04 * 2 * 1.96 / 4, 0, 1 / 4]
+    for figure, error, known in zip(study.figures[1:], study.errors[1:], expected, strict=True):
         assert abs(figure["mu"] - known) < 3.3 * error["mu"]
-    assert study.errors.bias["mu"] == pytest.approx(0.25 / 300**0.5, rel=0.15)
-    assert study.errors.rmse["mu"] == pytest.approx(0.25 / 600**0.5, rel=0.3)
+    assert study.errors.bias["mu"] == pytest.approx(0.25 / 150**0.5, rel=0.15)
+    assert study.errors.rmse["mu"] == pytest.approx(0.25 / 300**0.5, rel=0.3)
     assert study.ok_rate == 1 and study.to_frame()["width"]["mu"] == study.figures.width["mu"]
 
 

@@ -156,7 +156,7 @@ def _signature(value: Any) -> Hashable:
         case jax.Array() | np.ndarray() | np.generic() | float() if not is_traced(value):
             return _array_signature(value)
         case types.FunctionType():
-            held = [cell.cell_contents for cell in value.__closure__ or ()]
+            held = list(map(_contents, value.__closure__ or ()))
             held += [value.__globals__, value.__kwdefaults__, *(value.__defaults__ or ())]
             return value.__code__, *map(_Identity, held)
         case _ if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -167,6 +167,14 @@ def _signature(value: Any) -> Hashable:
     except TypeError:
         return _Identity(value)
     return _Identity(type(value)), value
+
+
+def _contents(cell: types.CellType) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        # The variable is not yet assigned.
+        return cell
 
 
 @jax.core.eval_context()
