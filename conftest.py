@@ -13,6 +13,11 @@ os.environ["MPLBACKEND"] = "Agg"
 jax.config.update("jax_num_cpu_devices", 4)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def jax_in_doctests(doctest_namespace):
+    doctest_namespace["jax"] = jax
+
+
 @pytest.fixture
 def float64():
     with jax.enable_x64(True):

@@ -8,6 +8,8 @@ import rankest_jax as rk
 
 KEY = jax.random.key(0)
 NORMAL = rk.models.normal(50)
+# Traced code holds the features for every kind of rows, unless the kind is stated.
+STATED_NORMAL = rk.Model(NORMAL.simulate, NORMAL.bounds, rows="iid")
 TRUTH = {"mu": -4.0, "sigma": 3.0}
 MMD = rk.references.mmd()
 REPORT_MMD = rk.references.mmd(rk.kernels.rbf(1.0))

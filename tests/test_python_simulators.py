@@ -101,10 +101,10 @@ def test_binary_data_comes_near_the_exact_interval(count, atol):
 
 
 def test_rare_counts_come_near_the_exact_interval():
-    result = fit(lambda rng, t: rng.poisson(t["a"], 50), np.arange(50) < 5, (0, 10))
-    np.testing.assert_allclose(
-        ends(result), stats.chi2.ppf([0.025, 0.975], [10, 12]) / 100, atol=0.03
-    )
+    model = model_of(lambda rng, t: rng.poisson(t["a"], 50), (0, 10))
+    found = [ends(rk.fit(key, model, np.arange(50) < 5)) for key in jax.random.split(KEY, 7)]
+    exact = stats.chi2.ppf([0.025, 0.975], [10, 12]) / 100
+    np.testing.assert_allclose(np.median(found, 0), exact, atol=0.02)
 
 
 def test_a_rate_among_eight_decades():

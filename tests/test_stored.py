@@ -1,5 +1,6 @@
 """What users pickled opens whole, and what they pickle now names only public classes."""
 
+import copy
 import importlib
 import io
 import json
@@ -26,6 +27,9 @@ def test_format_1_opens_whole(name):
     stored, result = CONTENTS[name], opened(name)
     found = made.contents(result)
     assert found["text"] == stored["text"]
+    if isinstance(result, rk.Estimate):
+        assert not np.any(result.pattern)
+        found["sums"] = made.contents((copy.replace(result, pattern=None),))["sums"]
     if name.startswith("gauss_newton"):
         # All from its best point to its key, and its path. It needs no more to go on.
         found, stored = ([*sums[1:9], *sums[-2:]] for sums in (found["sums"], stored["sums"]))
@@ -73,8 +77,8 @@ class PublicOnly(pickle.Unpickler):
 
 def test_a_new_pickle_of_each_kind_names_only_public_classes():
     for name, result in made.results():
-        copy = PublicOnly(io.BytesIO(pickle.dumps(result))).load()
-        np.testing.assert_equal(made.contents(copy), made.contents(result))
+        again = PublicOnly(io.BytesIO(pickle.dumps(result))).load()
+        np.testing.assert_equal(made.contents(again), made.contents(result))
         if name == "gauss_newton_rows":
             break
     with pytest.raises(AssertionError, match="inference"):

@@ -51,7 +51,7 @@ def test_new_data_keys_and_bounds_compile_nothing_and_threads_change_nothing(mon
     data, key, model = normal_data() + 1, jax.random.key(5), moved(1, 1)
     assert not compiles(lambda: fit(data, model, key))
     assert compiles(lambda: rk.rank(key, model, data, TRUTH, batch_size=7))
-    monkeypatch.setattr(blocking, "CPU", blocking.CPU._replace(threaded=False))
+    monkeypatch.setattr(blocking, "CPU", blocking.CPU._replace(is_serial=False))
     alone = fit(normal_data())
     np.testing.assert_array_equal([alone.low, alone.high], [expected.low, expected.high])
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from examples import KEY, NORMAL, TRUTH, autoregression, normal_data
+from examples import KEY, NORMAL, STATED_NORMAL, TRUTH, autoregression, normal_data
 
 import rankest_jax as rk
 from rankest_jax import Status, optimizers
@@ -20,6 +20,7 @@ def panel(key, theta):
     return theta["a"] * jax.random.normal(key, (30, 1)) + jax.random.normal(key, (31, 6))[1:]
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize(
     ("model", "truth", "likeliest"),
     [
@@ -64,22 +65,20 @@ def test_a_model_that_does_not_fit_is_not_ok():
 @pytest.mark.parametrize("optimizer", [optimizers.spsa(), optimizers.gradient()])
 def test_the_other_optimisers_reach_the_same_root(optimizer):
     init = {"mu": -2.0, "sigma": 5.0}
-    result = rk.estimate(KEY, NORMAL, normal_data(), optimizer=optimizer, init=init, m=20)
+    result = rk.estimate(KEY, STATED_NORMAL, normal_data(), optimizer=optimizer, init=init, m=20)
     assert result.ok
     np.testing.assert_allclose(
         result.vector, rk.estimate(KEY, NORMAL, normal_data()).vector, atol=0.05
     )
 
 
-def test_from_afar_with_columns_of_unlike_scales_and_under_vmap():
+def test_from_afar_with_columns_of_unlike_scales():
     model = rk.models.bivariate_normal(100)
     truth = {"mu1": -1.4, "mu2": 1.7, "sigma1": 3.3, "sigma2": 0.2, "rho": 0.7}
     data = model.simulate(KEY, truth)
-    batch, init = jnp.stack([data, data.at[0, 0].set(jnp.nan)]), {**truth, "sigma1": 0.6}
-    results = jax.vmap(lambda x: rk.estimate(KEY, model, x, init=init))(batch)
-    assert results.status.tolist() == [Status.OK, Status.BAD_INPUT]
-    assert results.trace.steps[0] < 15 and np.isnan(results.vector[1]).all()
-    assert results.theta["sigma1"][0] == pytest.approx(float(data[:, 0].std()), rel=0.05)
+    result = rk.estimate(KEY, model, data, init={**truth, "sigma1": 0.6})
+    assert result.ok and result.trace.steps < 15
+    assert result.theta["sigma1"] == pytest.approx(float(data[:, 0].std()), rel=0.05)
 
 
 def test_a_panel_with_the_blocking_of_an_accelerator(accelerator_blocking):

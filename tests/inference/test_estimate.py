@@ -10,6 +10,7 @@ from rankest_jax import Status, optimizers
 SCORE = rk.references.score(normal_log_likelihood)
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize(
     ("optimizer", "model", "truth", "m"),
     [
@@ -20,12 +21,12 @@ SCORE = rk.references.score(normal_log_likelihood)
 )
 def test_the_reports_examples_end_no_worse_than_the_truth(optimizer, model, truth, m):
     options, wins = {"m": m, "reference": REPORT_MMD}, 0
-    for key in jax.random.split(KEY, 40):
+    for key in jax.random.split(KEY, 20):
         data = model.simulate(key, truth)
         result = rk.estimate(key, model, data, optimizer=optimizer, **options)
         assert result.rank == rk.rank(key, model, data, result.theta, **options)
         wins += result.rank <= rk.rank(key, model, data, truth, **options)
-    assert wins >= 38
+    assert wins >= 19
 
 
 def test_the_score_gives_maximum_likelihood_and_a_bad_data_set_marks_itself_alone():

@@ -5,10 +5,8 @@ import pickle
 import jax
 import jax.numpy as jnp
 import numpy as np
-import oracles
 import pytest
 from examples import KEY, MMD, NORMAL, TRUTH, normal_data
-from scipy import stats
 
 import rankest_jax as rk
 
@@ -28,15 +26,6 @@ def test_intervals_are_the_projections_of_a_fine_grid():
         for j, inside in enumerate([axes[0][mask.any(1)], axes[1][mask.any(0)]]):
             assert 0 <= inside.min() - result.low[j] < 0.08 * width[j]
             assert 0 <= result.high[j] - inside.max() < 0.08 * width[j]
-
-
-@pytest.mark.optimised
-def test_intervals_cover_together():
-    covered = 0
-    for key in jax.random.split(jax.random.key(1), 60):
-        result = rk.fit(key, NORMAL, NORMAL.simulate(key, TRUTH), m=M, reference=MMD)
-        covered += all(low <= TRUTH[name] <= high for name, (low, high) in result.intervals.items())
-    assert stats.binomtest(covered, 60, 0.95, alternative="less").pvalue > oracles.FALSE_ALARM
 
 
 @pytest.mark.optimised

@@ -92,11 +92,11 @@ def published(key, theta):
     return jnp.where(20**0.5 * sample.mean() > 1.96, sample, jnp.nan)
 
 
-@pytest.mark.parametrize("mu", [0.0, 0.3])
-def test_selection_on_significance_covers_and_no_estimate_is_untestable(mu):
+def test_selection_on_significance_covers_and_no_estimate_is_untestable():
     model, covered, messages = rk.Model(published, {"mu": (-1, 2)}), 0, []
-    runs = np.asarray(rk.sample(KEY, model, {"mu": mu}, m=300).extras)
-    for key, data in zip(jax.random.split(KEY, 25), runs[np.isfinite(runs[:, 0])], strict=False):
+    for key, mu in zip(jax.random.split(KEY, 25), np.linspace(0, 0.3, 25), strict=True):
+        runs = np.asarray(rk.sample(jax.random.fold_in(key, 1), model, {"mu": mu}).extras)
+        data = runs[np.isfinite(runs[:, 0])][0]
         result = rk.fit(key, model, data)
         assert np.isfinite(rk.reference_values(key, model, data, result.theta)).sum() >= 20
         covered += bool(result.low[0] <= mu <= result.high[0])
@@ -134,13 +134,13 @@ def test_memory_is_flat_over_many_models():
     code = """if True:
         import gc, jax, numpy as np, psutil, rankest_jax as rk
         key, process = jax.random.key(0), psutil.Process()
-        for i in range(36):
+        for i in range(20):
             simulate = lambda k, t: t["a"] + (1 + i / 99) * jax.random.normal(k, (50,))
             model = rk.Model(simulate, {"a": (-9, 9)})
             rk.estimate(key, model, np.linspace(-2, 2, 50))
-            if i in (11, 35):
+            if i in (7, 19):
                 gc.collect()
                 print(len(process.memory_maps(grouped=False)))
     """
     early, late = map(int, subprocess.check_output([sys.executable, "-c", code]).split())
-    assert late - early < 100
+    assert late - early < 50

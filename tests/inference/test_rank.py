@@ -9,6 +9,7 @@ from examples import (
     MMD,
     NORMAL,
     REPORT_MMD,
+    STATED_NORMAL,
     TRUTH,
     compiles,
     failing_on_large_means,
@@ -102,7 +103,9 @@ def test_bad_values_under_a_trace_mark_that_result_alone():
     thetas = {"mu": jnp.full(3, -4.0), "sigma": jnp.array([3.0, 3.0, -1.0])}
 
     def verbs(data, theta):
-        return [verb(KEY, NORMAL, data, theta) for verb in (rk.rank, rk.pvalue, rk.smoothed_rank)]
+        return [
+            verb(KEY, STATED_NORMAL, data, theta) for verb in (rk.rank, rk.pvalue, rk.smoothed_rank)
+        ]
 
     rank, *floats = jax.jit(jax.vmap(verbs))(data, thetas)
     assert rank.tolist() == [rk.rank(KEY, NORMAL, data[0], TRUTH), 0, 0]

@@ -156,7 +156,7 @@ def test_mmd2_counts_both_parts_and_a_complex_statistic_or_theta_is_refused():
 @both_kinds
 @pytest.mark.parametrize("impl", ["rbg", "unsafe_rbg", "threefry4x32"])
 def test_every_kind_of_key_gives_right_results(model, impl):
-    if model.is_python:
+    if model.python_simulator:
         model = rk.Model.from_numpy(in_numpy, BOUNDS)
     found = every_verb(model, FRAME, jax.random.key(0, impl=impl))
     assert_near_least_squares(found, DESIGN, FRAME)

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 from examples import KEY, NORMAL, TRUTH, normal_data
@@ -83,3 +84,25 @@ def test_too_many_features_are_refused():
     reference = rk.references.simulated_score(lambda x: x[:, None] * x)
     with pytest.raises(ValueError, match="2,500 features"):
         rk.rank(KEY, NORMAL, normal_data(), TRUTH, reference=reference)
+
+
+def test_extra_features_add_to_the_automatic_ones():
+    def simulate(key, theta):
+        noise = jax.random.normal(key, (440,))
+        return theta["mu"] + (noise[40:] + theta["echo"] * noise[:-40])
+
+    def echo(x):
+        return (x[40:] - x.mean()) @ (x[:-40] - x.mean())
+
+    model = rk.Model(simulate, {"mu": (-5, 5), "echo": (-0.9, 0.9)})
+    data = model.simulate(KEY, {"mu": 1.0, "echo": 0.6})
+
+    def rejected(**features):
+        reference = rk.references.simulated_score(**features)
+        wrong = {"mu": 1.0, "echo": -0.6}, {"mu": 2.0, "echo": 0.6}
+        return [rk.pvalue(KEY, model, data, theta, reference=reference) <= 0.01 for theta in wrong]
+
+    assert rejected(features=echo) == [True, False]
+    assert rejected(extra_features=echo) == [True, True]
+    with pytest.raises(ValueError, match="to add to them"):
+        rk.references.simulated_score(echo, extra_features=echo)

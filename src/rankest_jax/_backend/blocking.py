@@ -29,10 +29,13 @@ class Blocking(NamedTuple):
     """The most steps in such a call."""
     held_values: int
     """Simulated numbers held at one time."""
+    traced_runs: int
+    """Runs at one θ that traced code makes at one time. It skips a block that is not wanted."""
     traced_members: int
-    """Values of θ that traced code takes at one time."""
-    threaded: bool
-    """Whether each core takes its own calls. XLA cannot share out small steps."""
+    """Values of θ, or whole analyses, that traced code takes at one time."""
+    is_serial: bool
+    """Whether a call makes its steps in turn, while each core takes calls of its own. If not, it
+    makes them all at once."""
 
 
 # A CPU step must stay near its cache yet be worth sharing among threads. An accelerator step must
@@ -46,25 +49,28 @@ CPU = Blocking(
     call_values=2**17,
     call_batches=32,
     held_values=2**21,
+    traced_runs=100,
     traced_members=1,
-    threaded=True,
+    is_serial=True,
 )
 ACCELERATOR = Blocking(
     tile_rows=1024,
     kernel_values=2**26,
-    batch_values=2**22,
-    batch_runs=2048,
-    feature_runs=200,
-    call_values=2**22,
-    call_batches=8,
-    held_values=2**25,
-    traced_members=64,
-    threaded=False,
+    batch_values=2**20,
+    batch_runs=64,
+    feature_runs=40,
+    call_values=2**20,
+    call_batches=32,
+    held_values=2**27,
+    traced_runs=1000,
+    traced_members=512,
+    is_serial=False,
 )
 
 
 def for_device() -> Blocking:
-    return CPU if jax.default_backend() == "cpu" else ACCELERATOR
+    device = jax.config.jax_default_device or jax.default_backend()
+    return CPU if getattr(device, "platform", device) == "cpu" else ACCELERATOR
 
 
 def ceil_div(numerator: int, denominator: int) -> int:

@@ -45,11 +45,11 @@ class Compiled:
     ) -> Tree:
         """`function(*settings, shared, entry)` for each entry along axis 0 of `inputs`.
 
-        On the host one call takes up to `capacity` entries, and loops over those that it was given.
-        So any number of them runs the same compiled code, and padding costs next to nothing.
+        On the host each call is padded to `capacity` entries, so any number of them runs the same
+        compiled code. A CPU skips the padding.
         """
         if not is_on_host():
-            return jax.vmap(functools.partial(function, *settings, shared))(inputs)
+            return _all_entries(function, settings, shared, inputs)
         count, call = len(jax.tree.leaves(inputs)[0]), self._looped(function, settings)
         is_64_bit, device = jax.config.read("jax_enable_x64"), jax.config.jax_default_device
 
@@ -66,7 +66,7 @@ class Compiled:
 
         starts = range(0, count, capacity)
         # The first call compiles, which threads should not all do. Devices take calls in one order.
-        is_shared = len(starts) > 1 and call in self._warm and for_device().threaded
+        is_shared = len(starts) > 1 and call in self._warm and for_device().is_serial
         is_shared &= not any(isinstance(setting, jax.sharding.Mesh) for setting in settings)
         parts = list(_threads().map(in_thread, starts) if is_shared else map(piece, starts))
         self._warm.add(call)
@@ -75,8 +75,9 @@ class Compiled:
     def _looped(
         self, function: Callable[..., Tree], settings: tuple[Hashable, ...]
     ) -> Callable[..., Tree]:
-        if (key := (_first_entries, function, settings)) not in self._functions:
-            looped = in_jax()(functools.partial(_first_entries, function, settings))
+        entries = _first_entries if for_device().is_serial else _all_entries
+        if (key := (entries, function, settings)) not in self._functions:
+            looped = in_jax()(functools.partial(entries, function, settings))
             self._functions[key] = jax.jit(looped, compiler_options=_OPTIONS)
         return self._functions[key]
 
@@ -89,12 +90,18 @@ def _threads() -> ThreadPoolExecutor:
 def _padded(start: int, capacity: int, array: Array) -> np.ndarray:
     part = array[start : start + capacity]
     padded = np.empty((capacity, *part.shape[1:]), jax.dtypes.canonicalize_dtype(part.dtype))
-    padded[: len(part)] = part
+    padded[: len(part)], padded[len(part) :] = part, part[-1]
     return padded
 
 
 def _first(size: int, array: jax.Array) -> np.ndarray:
     return np.asarray(array)[:size]
+
+
+def _all_entries(
+    function: Callable[..., Tree], settings: Tree, shared: Tree, inputs: Tree, *_: jax.Array
+) -> Tree:
+    return jax.vmap(functools.partial(function, *settings, shared))(inputs)
 
 
 def _first_entries(

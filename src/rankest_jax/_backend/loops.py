@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rankest_jax._backend.blocking import ceil_div, map_batches
+from rankest_jax._backend.blocking import ceil_div, map_batches, map_each
 from rankest_jax._backend.keys import is_key
 from rankest_jax._backend.namespace import is_on_host, rows_of, select, xp
 from rankest_jax._backend.types import Array, Numeric, Tree
@@ -85,6 +85,13 @@ def in_groups(function: Callable[[Tree], Tree], inputs: Tree, limit: int) -> Tre
     groups = np.array_split(np.arange(count), ceil_div(count, max(limit, 1)))
     results = [function(rows_of(inputs, group)) for group in groups]
     return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
+
+
+def each(function: Callable[[Array], Tree], entries: Array, limit: int) -> Tree:
+    """`function` of each entry, stacked. A trace takes `limit` of them at a time."""
+    if not is_on_host():
+        return map_each(function, entries, limit)
+    return jax.tree.map(lambda *parts: np.stack(parts), *map(function, entries))
 
 
 def may_hold(flags: Array | bool) -> bool:

@@ -1,5 +1,6 @@
 """The automatic features: blocks that suit what the runs at θ show, tuned on those runs."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -22,15 +23,15 @@ from rankest_jax.features.dependence import (
     serial_products,
 )
 from rankest_jax.features.directed import Directed
-from rankest_jax.features.marginals import Marginals, knot_count
-from rankest_jax.features.pairs import Sides
-from rankest_jax.features.pilot import Pilot, pilot_runs
-from rankest_jax.simulation.rough import FEW_COLUMNS, HANDFUL, grouped, turned
+from rankest_jax.features.marginals import Marginals
+from rankest_jax.features.pilot import Pilot
+from rankest_jax.features.rows import Rows
+from rankest_jax.simulation.rough import FEW_COLUMNS, grouped, turned
 from rankest_jax.simulation.runs import Runs
-from rankest_jax.simulation.structure import Cells, Structure
+from rankest_jax.simulation.structure import Cells
 
-# The runs behind each cell's centre and scale, unless they would hold more than so many numbers.
-_CELL_RUNS, _CELL_VALUES = 100, 2**22
+# Over the number of cells: the least standard deviation of a feature.
+_FLOOR = 0.01
 _FEW_KNOTS = 4
 # Below this standard deviation a directed feature is mostly the noise of its weights.
 _DIRECTED_FLOOR = 0.03
@@ -48,6 +49,7 @@ class Block(NamedTuple):
     floor: float
     """A standard deviation that is added to each, as one that never varied still might."""
     shared: Tree = None
+    owner: Compiled = SHARED
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,18 +58,19 @@ class Features:
 
     runs: Runs
     blocks: list[Block]
-    owner: Compiled = SHARED
-
-    @classmethod
-    def own(cls, runs: Runs, function: Traced, members: int) -> Self:
-        """The user's."""
-        plain = np.zeros(function.jaxpr.out_avals[0].size, bool)
-        block = Block(_own, None, xp.ones(members, bool), plain, 1e-15, function)
-        return cls(runs, [block], runs.model.compiled)
+    rows: Rows | None = None
+    """None if the features are the user's alone."""
 
     @classmethod
     def automatic(cls, runs: Runs, points: Array, pilot: Pilot, axes: Axes) -> Self:
-        return cls(runs, _blocks(runs, points, pilot, axes))
+        rows = Rows.of(runs, points, pilot, axes)
+        return cls(runs, _blocks(rows), rows)
+
+    def with_own(self, function: Traced, members: int) -> Features:
+        """These and the user's."""
+        plain, every = _plain(function.jaxpr.out_avals[0].size), xp.ones(members, bool)
+        block = Block(_own, None, every, plain, 1e-15, function, self.runs.model.compiled)
+        return copy.replace(self, blocks=[*self.blocks, block])
 
     @functools.cached_property
     def overlapping(self) -> np.ndarray:
@@ -96,80 +99,55 @@ class Features:
         def values(block: Block) -> Array:
             inputs = block.function, block.shared, block.tuning, samples
             found = only_if(
-                block.wanted[:, None] & needed, lambda: self.runs.apply(*inputs, owner=self.owner)
+                block.wanted[:, None] & needed, lambda: self.runs.apply(*inputs, owner=block.owner)
             )
             return select(block.wanted, found, 0)
 
         return xp.concatenate(list(map(values, self.blocks)), -1).astype(float)
 
 
-def stated(rows: str | None, found: Structure, length: int) -> tuple[Array | bool, Array | bool]:
-    """Whether rows vary, and whether they depend. What the user stated is known without a run."""
-    if length == 1:
-        return True, False
-    return found if rows is None else (rows == "independent", rows == "series")
+def _blocks(rows: Rows) -> list[Block]:
+    """On the host only those that some member wants. A trace holds all that any might."""
+    varying, dependent = rows.structure
+    kinds = [
+        (_handful_block, rows.is_handful),
+        (_marginal_block, rows.is_handful ^ True),
+        (_directed_block, rows.has_weights),
+        (_serial_block, dependent),
+        (_levels_block, not rows.is_small and dependent & varying),
+    ]
+    every = xp.ones(len(rows.values), bool)
+    return [block(rows, every & wanted) for block, wanted in kinds if may_hold(wanted)]
 
 
-def _blocks(runs: Runs, points: Array, pilot: Pilot, axes: Axes) -> list[Block]:
-    values = turned(pilot.samples, runs.sample.shape)
-    members, _, count, length = values.shape
-    varying, dependent = stated(runs.model.stated_rows, axes.structure, length)
-    every, floor = xp.ones(members, bool), 0.01 / runs.sample.size
-    is_small, is_pooled = count * length <= HANDFUL, count > FEW_COLUMNS
-    cells, residuals = None, values
-    if is_pooled or may_hold(varying):
-        cells = _cells(runs, points, values, varying, is_pooled)
-        residuals = cells.residuals(values)
-    groups = grouped(residuals)
-    marginals = Marginals.of(groups, knot_count(groups.shape[2], groups.shape[3], points.shape[1]))
-
-    blocks = []
-    if is_small and may_hold(varying):
-        blocks.append(Block(_handful, cells, every & varying, _plain(2 * count * length), floor))
-    if may_hold(has_rows := every & ~(every & varying & is_small)) and not (
-        is_small and varying is True
-    ):
-        products = serial_count(count) if is_pooled else _cross_count(count)
-        overlapping = np.append(marginals.overlapping, _plain(products))
-        blocks.append(Block(_marginal, (cells, marginals), has_rows, overlapping, floor))
-    if cells is not None and not (is_small and varying is True):
-        wanted = has_rows & (varying | is_pooled)
-        if (is_pooled or not is_small) and may_hold(wanted):
-            sides = Sides.of(runs, points, axes.axes)
-            directed = Directed.of(runs, sides, cells, residuals, every & varying, wanted)
-            blocks.append(
-                Block(_directed, directed, wanted, _plain(directed.size), _DIRECTED_FLOOR)
-            )
-    if may_hold(dependent):
-        steps = Marginals.of(grouped(xp.diff(values)), _FEW_KNOTS)
-        products = serial_count(length) * (1 if is_pooled else count) + _cross_count(count, True)
-        overlapping = np.append(steps.overlapping, _plain(products))
-        blocks.append(
-            Block(_serial, (cells, marginals, steps), every & dependent, overlapping, floor)
-        )
-    if may_hold(dependent & varying) and not is_small:
-        levels = Marginals.of(grouped(values), _FEW_KNOTS)
-        blocks.append(
-            Block(_levels, levels, every & dependent & varying, levels.overlapping, floor)
-        )
-    return blocks
+def _handful_block(rows: Rows, wanted: Array) -> Block:
+    return Block(_handful, rows.cells, wanted, _plain(2 * rows.size), _FLOOR / rows.size)
 
 
-def _cells(
-    runs: Runs, points: Array, values: Array, varying: Array | bool, is_pooled: bool
-) -> Cells:
-    """For each cell where rows vary. Elsewhere pooled columns get a common scale."""
-    unchanged = Cells(0 * values[:, 0, :, :1], 0 * values[:, 0, :, :1] + 1)
-    plain = Cells.of_columns(values) if is_pooled else unchanged
-    if not may_hold(varying):
-        return plain
-    wanted = xp.ones(len(points), bool) & varying
-    made = values.shape[1]
-    if (more := min(_CELL_RUNS, _CELL_VALUES // runs.sample.size // 10 * 10) - made) > 0:
-        vectors = runs.space.vector(points)
-        samples, _ = pilot_runs(runs, vectors, more, first=made, wanted=wanted[:, None])
-        values = xp.concatenate([values, turned(samples, runs.sample.shape)], 1)
-    return select(wanted, Cells.of(values), plain)
+def _marginal_block(rows: Rows, wanted: Array) -> Block:
+    count = rows.values.shape[2]
+    products = serial_count(count) if count > FEW_COLUMNS else _cross_count(count)
+    overlapping = np.append(rows.marginals.overlapping, _plain(products))
+    return Block(_marginal, (rows.cells, rows.marginals), wanted, overlapping, _FLOOR / rows.size)
+
+
+def _directed_block(rows: Rows, wanted: Array) -> Block:
+    assert rows.directed is not None
+    return Block(_directed, rows.directed, wanted, _plain(rows.directed.size), _DIRECTED_FLOOR)
+
+
+def _serial_block(rows: Rows, wanted: Array) -> Block:
+    count, length = rows.values.shape[2:]
+    steps = Marginals.of(grouped(xp.diff(rows.values)), _FEW_KNOTS)
+    products = serial_count(length) * (1 if count > FEW_COLUMNS else count)
+    overlapping = np.append(steps.overlapping, _plain(products + _cross_count(count, True)))
+    tuning = rows.cells, rows.marginals, steps
+    return Block(_serial, tuning, wanted, overlapping, _FLOOR / rows.size)
+
+
+def _levels_block(rows: Rows, wanted: Array) -> Block:
+    levels = Marginals.of(grouped(rows.values), _FEW_KNOTS)
+    return Block(_levels, levels, wanted, levels.overlapping, _FLOOR / rows.size)
 
 
 def _plain(count: int) -> np.ndarray:

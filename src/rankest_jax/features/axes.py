@@ -6,7 +6,7 @@ are about orthogonal in their effects, so that a thin ridge is followed and not 
 
 from typing import NamedTuple
 
-from rankest_jax._backend.algebra import diagonal_matrix, finite, squared_norm
+from rankest_jax._backend.algebra import diagonal_matrix, finite, inverse_root, squared_norm
 from rankest_jax._backend.autodiff import frozen
 from rankest_jax._backend.loops import iterate
 from rankest_jax._backend.namespace import masked_mean, select, xp
@@ -19,7 +19,6 @@ from rankest_jax.simulation.structure import (
     Description,
     Structure,
     cell_terms,
-    cosines,
     distinct_pairs,
 )
 
@@ -36,6 +35,8 @@ _TOLERANCE = 8
 _MOST_GROWTH, _MOST_SHRINKING = 8, 30
 # In standard deviations: the typical residual of a run that is nothing like those at θ.
 _FAR = 5
+# A squared change of the cells that is too slight to count.
+_SLIGHT = 0.3
 
 
 class Axes(NamedTuple):
@@ -112,12 +113,20 @@ def _round(runs: Runs, last: Axes, points: Array, pilot: Description) -> Axes:
 
 
 def _cells_move(changes: Array, paired: Array, freedom: Array) -> Array:
-    """Whether separate pairs agree on which rows a step moves."""
-    distinct = distinct_pairs(paired)
-    count = distinct.sum((2, 3)) / 2
-    agreement = (cosines(changes) * distinct).sum((2, 3)) / (PAIRS * (PAIRS - 1))
-    chance = SIGNIFICANT / xp.sqrt(freedom[:, None] * xp.maximum(count, 1))
-    return ((agreement > xp.minimum(chance, 0.8)) & (squared_norm(changes).mean(2) > 1)).any(1)
+    """Whether separate pairs agree on which rows some blend of the axes moves.
+
+    Along one axis alone, a shift of all rows can hide a trend.
+    """
+    members, size, _, _ = changes.shape
+    flat, total = changes.reshape(members, size, -1).astype(float), changes.sum(2).astype(float)
+    within = flat @ flat.mT
+    between = (total @ total.mT - within) / (PAIRS - 1)
+    whitener = inverse_root(within + PAIRS * _SLIGHT * xp.eye(size))
+    agreement = xp.linalg.eigvalsh(finite(whitener @ between @ whitener.mT))[:, -1]
+    # By chance, the best of all blends gains about √(2p) standard errors.
+    count = xp.maximum(distinct_pairs(paired).sum((2, 3)).mean(1) / 2, 1)
+    chance = (SIGNIFICANT - 1 + (2 * size) ** 0.5) / xp.sqrt(freedom * count)
+    return agreement > xp.minimum(chance, 0.8)
 
 
 def _dependence_moves(changes: Array, paired: Array) -> Array:

@@ -101,7 +101,7 @@ def knot_count(groups: int, length: int, parameters: int) -> int:
 
 
 @functools.lru_cache(maxsize=64)
-def _picks(runs: int, length: int, count: int) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
+def _picks(runs: int, length: int, count: int) -> tuple[tuple[Array, Array], Array]:
     """The run and the row of each value of the pool, and the places of its quantiles."""
     size = min(_POOL, runs * length)
     # The golden ratio spreads the picks over the rows without falling in step with them.
@@ -112,4 +112,7 @@ def _picks(runs: int, length: int, count: int) -> tuple[tuple[np.ndarray, ...], 
     reach = min(_OUTER_KNOT, normal.inv_cdf(1 - 1 / (length + 2))) * count / (count - 1)
     grid = map(normal.cdf, np.linspace(-reach, reach, 2 * count + 1))
     shares = np.array([0.001, 0.1, 0.5, 0.9, 0.999, *grid])
-    return (np.arange(size) % runs, rows), np.round(shares * (size - 1)).astype(int)
+    # JAX remembers the type that it first gave to an array, and this one suits both precisions.
+    return (np.int32(np.arange(size) % runs), np.int32(rows)), np.int32(
+        np.round(shares * (size - 1))
+    )

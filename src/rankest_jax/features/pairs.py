@@ -6,8 +6,6 @@ or is chaotic. An axis is a row of a matrix, in the coordinates of `Space`.
 
 from typing import NamedTuple, Self
 
-import numpy as np
-
 from rankest_jax._backend.algebra import squared_norm
 from rankest_jax._backend.autodiff import frozen
 from rankest_jax._backend.namespace import select, xp
@@ -17,7 +15,7 @@ from rankest_jax.simulation.runs import Runs
 LONGEST = 0.25
 """The longest step, as a share of the box."""
 # A side that the constraint forbids is tried at these shares of its length.
-_SHARES = np.array([1, 0.5, 0.25, 0.06, 0])
+_SHARES = (1, 0.5, 0.25, 0.06, 0)
 
 
 class Sides(NamedTuple):
@@ -38,8 +36,9 @@ class Sides(NamedTuple):
         inward = xp.clip(here, low + abs(moves), high - abs(moves))
         here, reach = select(is_cornered, (inward, 1.0), (here, reach))
         if feasible := runs.feasible:
-            tried = here[..., None, :] + _SHARES[:, None] * (reach[..., None] * moves)[..., None, :]
-            reach = reach * (feasible(frozen(tried)) * _SHARES).max(-1)
+            shares = xp.asarray(_SHARES)
+            tried = here[..., None, :] + shares[:, None] * (reach[..., None] * moves)[..., None, :]
+            reach = reach * (feasible(frozen(tried)) * shares).max(-1)
         return cls(runs.space.vector(here + reach[..., None] * moves), reach)
 
     @property

@@ -1,15 +1,17 @@
 """Running a verb's steps: on the host for concrete input, and otherwise traced."""
 
 import copy
+import functools
 import math
 from collections.abc import Callable, Hashable
 
 import jax
 import numpy as np
 
+from rankest_jax._backend.blocking import for_device
 from rankest_jax._backend.inputs import as_count, is_staged
-from rankest_jax._backend.namespace import on_host
-from rankest_jax._backend.types import Tree
+from rankest_jax._backend.namespace import in_jax, is_on_host, on_host
+from rankest_jax._backend.types import Array, Tree
 from rankest_jax.inference._checks import check_progress
 from rankest_jax.inference._progress import bar
 from rankest_jax.references._tests import Problem, Tests
@@ -20,6 +22,8 @@ type Steps = Callable[..., Tree]
 
 # With fewer numbers in the data, a search in JAX is long only while it compiles.
 _LONG_SEARCH_SIZE = 5000
+# So many pieces take the host about as long as it takes to compile one.
+_MANY_PIECES = 200
 
 
 def call(
@@ -63,6 +67,29 @@ def call_search(
         budget = Budget(limit, shown.update)
         result = call(steps, problem, settings, *inputs, budget=budget)
     return copy.replace(result, simulations=budget.used if budget.is_counted else None)
+
+
+def in_bulk(
+    steps: Steps, tests: Tests, settings: tuple[Hashable, ...], *inputs: Tree, count: int, size: int
+) -> tuple[Callable[[Array], Tree], int]:
+    """For `count` analyses of one kind: `steps` as a function of their indices, and how many to
+    give it at a time, which on the host is `size`.
+
+    The host's algebra could not keep an accelerator busy, so there a long job is compiled whole.
+    """
+    if not is_on_host():
+        return functools.partial(steps, tests, *settings, *inputs), tests.at_once
+    if for_device().is_serial or tests.model.python_simulator or count < size * _MANY_PIECES:
+        return functools.partial(steps, tests, *settings, *inputs), size
+    with in_jax():
+        size = tests.at_once
+
+    def compiled(indices: np.ndarray) -> Tree:
+        whole = tests.model.compiled.jit(_traced, steps, settings)
+        found = whole(tests.problem, *inputs, np.resize(indices, size))
+        return jax.tree.map(lambda part: part[: len(indices)], jax.device_get(found))
+
+    return compiled, size
 
 
 def _traced(steps: Steps, settings: tuple[Hashable, ...], problem: Problem, *inputs: Tree) -> Tree:

@@ -8,10 +8,11 @@ from jax.sharding import Mesh
 from rankest_jax import ranks
 from rankest_jax._backend.compiled import SHARED
 from rankest_jax._backend.inputs import as_count, is_traced
-from rankest_jax._backend.namespace import masked_mean, rows_of, xp
+from rankest_jax._backend.loops import each
+from rankest_jax._backend.namespace import masked_mean, xp
 from rankest_jax._backend.types import Array, Key, Tree
 from rankest_jax.inference import _checks
-from rankest_jax.inference._calls import call
+from rankest_jax.inference._calls import call, in_bulk
 from rankest_jax.inference._fit import fitted
 from rankest_jax.inference._progress import in_pieces
 from rankest_jax.references import Reference
@@ -70,6 +71,25 @@ def coverage(
     return study
 
 
+def _repeats(
+    tests: Tests, max_rank: int, truth: Array, search: Search | None, indices: Array
+) -> Tree:
+    """The rank at the truth, or 0 if its run failed; and with a `search`, parts of the fit."""
+
+    def once(words: Array) -> Tree:
+        own = Tests(dataclasses.replace(tests.problem, words=words))
+        data, succeeded, _ = own.runs.draw(Stream.REPEATS.numbers([0]), truth[None])
+        own = own.with_data(data[0])
+        rank = xp.where(succeeded, own.rank(own.slots(truth[None])), 0)[0]
+        if search is None:
+            return rank, None
+        fit = fitted(own, max_rank, True, search, Derived())
+        return rank, (fit.vector, fit.low, fit.high, fit.ok)
+
+    words = SHARED.jit(derived_words)(tests.runs.words, Stream.REPEATS.numbers(indices))
+    return each(once, xp.asarray(words), len(indices))
+
+
 def _study(
     tests: Tests,
     repeats: int,
@@ -78,18 +98,8 @@ def _study(
     truth: Array,
     search: Search | None,
 ) -> Coverage:
-    def once(indices: Array) -> Tree:
-        words = SHARED.jit(derived_words)(tests.runs.words, Stream.REPEATS.numbers(indices))[0]
-        own = Tests(dataclasses.replace(tests.problem, words=words))
-        data, succeeded, _ = own.runs.draw(Stream.REPEATS.numbers([0]), truth[None])
-        own = own.with_data(data[0])
-        rank = xp.where(succeeded, own.rank(own.slots(truth[None])), 0)
-        if search is None:
-            return rank, None
-        fit = fitted(own, max_rank, True, search, Derived())
-        return rank, rows_of((fit.vector, fit.low, fit.high, fit.ok), None)
-
-    with in_pieces(once, 1, progress, total=repeats) as repeat:
+    analyse, size = in_bulk(_repeats, tests, (max_rank,), truth, search, count=repeats, size=1)
+    with in_pieces(analyse, size, progress, total=repeats) as repeat:
         found, fits = repeat(xp.arange(repeats))
 
     def mean_and_error(values: Array) -> Array:

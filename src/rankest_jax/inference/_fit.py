@@ -1,6 +1,5 @@
 """An estimate with intervals, and a verdict on the model."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,11 +13,10 @@ from rankest_jax._backend.namespace import xp
 from rankest_jax._backend.types import Array, ArrayLike, Key
 from rankest_jax.inference import _checks
 from rankest_jax.inference._calls import call_search
-from rankest_jax.inference._status import judged, refusing_false_answers, rejects
+from rankest_jax.inference._status import judged, judged_with_ends, refusing_false_answers
 from rankest_jax.optimizers import Optimizer
 from rankest_jax.references import Reference
 from rankest_jax.references._tests import Tests
-from rankest_jax.results.estimate import Status
 from rankest_jax.results.fit import Fit
 from rankest_jax.search.estimate import Found, Search
 from rankest_jax.search.intervals import find_intervals
@@ -92,34 +90,22 @@ def fitted(tests: Tests, max_rank: int, exact: bool, search: Search, derived: De
     estimate = judged(tests, search, found)
     exist = ends.exist & xp.isfinite(estimate.fit_pvalue)
 
-    # A better p-value on the way to the ends can clear the model, but not the estimate's own test.
-    pvalue = xp.maximum(estimate.fit_pvalue, ends.pvalue)
-    rejected = estimate.rejected & rejects(pvalue, tests.m)
-    is_cleared = ~rejected & ~xp.asarray(
-        found.verdict is None or rejects(found.verdict.pvalue, tests.m)
-    )
-    status = xp.where((estimate.status == Status.REJECTED) & is_cleared, Status.OK, estimate.status)
-    lacking = Status.OUT_OF_BUDGET if tests.runs.budget.is_spent else Status.EMPTY_REGION
-    status = xp.where((status == Status.OK) & ~exist, lacking, status)
-
-    point = xp.where(
-        found.descent.is_found, found.descent.point, space.point(xp.asarray(tests.model.stand_in))
-    )
+    stand_in = space.point(xp.asarray(tests.model.stand_in))
+    point = xp.where(found.descent.is_found, found.descent.point, stand_in)
     own, slopes = (part[0, targets.ends // 2 :] for part in targets.at(point[None]))
-    blank = xp.where(exist, 0, xp.nan)
-    low, high = xp.minimum(ends.limits[0], own) + blank, xp.maximum(ends.limits[1], own) + blank
+    no_ends, no_estimate = xp.where(exist, 0, xp.nan), 0 * estimate.vector[0]
+    low, high = xp.minimum(ends.limits[0], own) + no_ends, xp.maximum(ends.limits[1], own) + no_ends
     below, above = low[: box.size] <= space.low, high[: box.size] >= space.high
     scales, correlation = _spread(tests, found, point, slopes)
-    blank = 0 * estimate.vector[0]
     return Fit(
-        **vars(dataclasses.replace(estimate, status=status, fit_pvalue=pvalue, rejected=rejected)),
+        **vars(judged_with_ends(tests, estimate, found, ends.pvalue, exist)),
         low=xp.where(below, box.low, space.vector(low[: box.size])),
         high=xp.where(above, box.high, space.vector(high[: box.size])),
         reaches_bound=below | above,
         widened=exist & ends.widened,
-        derived_rows=xp.stack([own + blank, low, high], 1)[box.size :],
+        derived_rows=xp.stack([own + no_estimate, low, high], 1)[box.size :],
         exact=xp.asarray(ends.exact),
-        scales=None if scales is None else scales + blank,
+        scales=None if scales is None else scales + no_estimate,
         correlation=correlation,
         modes=xp.asarray(1 if found.roots is None else found.roots.modes(found.best).sum()),
         reaches_failures=exist & ends.untestable.reshape(2, -1).any(0),

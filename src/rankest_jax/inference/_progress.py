@@ -26,10 +26,7 @@ def bar(progress: bool | None, **options: Any) -> std.tqdm:
 
 @contextlib.contextmanager
 def in_pieces(
-    function: Callable[[Array], Tree],
-    size: int,
-    progress: bool | None,
-    **options: Any,
+    function: Callable[[Array], Tree], size: int, progress: bool | None, **options: Any
 ) -> Iterator[Callable[[Array], Tree]]:
     """A function of indices that hands them to `function`, `size` at a time."""
     if not is_on_host():

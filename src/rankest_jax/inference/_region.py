@@ -12,7 +12,7 @@ from rankest_jax._backend.inputs import is_staged
 from rankest_jax._backend.namespace import xp
 from rankest_jax._backend.types import Array, ArrayLike, Key
 from rankest_jax.inference import _checks
-from rankest_jax.inference._calls import call
+from rankest_jax.inference._calls import call, in_bulk
 from rankest_jax.inference._progress import in_pieces
 from rankest_jax.references import Reference
 from rankest_jax.references._tests import Tests
@@ -98,15 +98,17 @@ def _region(
     grid = chosen_grid(tests.space, extent, entries) if extent and not axes else Grid(axes or ())
     axes, shape = tuple(map(xp.asarray, grid.axes)), tuple(map(len, grid.axes))
 
-    def ranks_at(indices: Array) -> Array:
-        places = xp.unravel_index(indices, shape)
-        values = xp.stack([axis[place] for axis, place in zip(axes, places, strict=True)], 1)
-        if search and extent and len(entries) < tests.model.box.size:
-            return least_ranks(tests, search, extent.parts(), entries, values)
-        return tests.rank(tests.slots(values[:, np.argsort(entries)].astype(float)))
+    def least_at(indices: Array) -> Array:
+        assert search and extent
+        return least_ranks(tests, search, extent.parts(), entries, _values_at(axes, indices))
 
-    total = math.prod(shape) if grid.seeds is None else None
-    with in_pieces(ranks_at, min(tests.at_once, _PIECE), progress, total=total, unit=" θ") as rank:
+    total, size = math.prod(shape) if grid.seeds is None else None, min(tests.at_once, _PIECE)
+    ranks_at, size = (
+        (least_at, size)
+        if len(entries) < tests.model.box.size
+        else in_bulk(_ranks_at, tests, (entries,), axes, count=total or 0, size=size)
+    )
+    with in_pieces(ranks_at, size, progress, total=total, unit=" θ") as rank:
         found = rank(xp.arange(total)) if total else flood(rank, grid, tests.m)
 
     sound = tests.data_is_finite & xp.isfinite(xp.concatenate(axes)).all()
@@ -124,6 +126,18 @@ def _region(
         level=max_rank / tests.m,
         m=tests.m,
     )
+
+
+def _values_at(axes: tuple[Array, ...], indices: Array) -> Array:
+    """The grid's points with these flat indices."""
+    places = xp.unravel_index(indices, tuple(map(len, axes)))
+    return xp.stack([axis[place] for axis, place in zip(axes, places, strict=True)], 1)
+
+
+def _ranks_at(
+    tests: Tests, entries: tuple[int, ...], axes: tuple[Array, ...], indices: Array
+) -> Array:
+    return tests.rank(tests.slots(_values_at(axes, indices)[:, np.argsort(entries)].astype(float)))
 
 
 def _volume_and_cut(

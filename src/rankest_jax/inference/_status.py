@@ -1,11 +1,14 @@
 """From where a search ended to an estimate, with a status that says whether to trust it."""
 
+import copy
+
 import numpy as np
 
 from rankest_jax._backend.algebra import fixed_noise, spread_points
 from rankest_jax._backend.inputs import is_traced
 from rankest_jax._backend.namespace import xp
 from rankest_jax._backend.types import Array
+from rankest_jax.features.patterns import Pattern
 from rankest_jax.references._tests import Tests
 from rankest_jax.results.estimate import MESSAGES, Estimate, Status, Trace
 from rankest_jax.search.estimate import Found, Search
@@ -60,10 +63,29 @@ def judged(tests: Tests, search: Search, found: Found) -> Estimate:
             xp.asarray(descent.steps),
         ),
         failed_share=failed_share + blank,
+        pattern=rejected * xp.asarray(verdict.pattern if verdict else int(Pattern.NONE)),
         simulations=None,
         layout=layout,
         m=tests.m,
     )
+
+
+def judged_with_ends(
+    tests: Tests, estimate: Estimate, found: Found, best_pvalue: Array, have_ends: Array
+) -> Estimate:
+    """A better p-value on the way to the ends can clear the model, but not the estimate's test."""
+    # Those tests are of the features, and say nothing of a pattern in the residuals.
+    has_pattern = estimate.pattern != Pattern.NONE
+    pvalue = xp.where(
+        has_pattern, estimate.fit_pvalue, xp.maximum(estimate.fit_pvalue, best_pvalue)
+    )
+    rejected = estimate.rejected & rejects(pvalue, tests.m)
+    is_outside = xp.asarray(found.verdict is None or rejects(found.verdict.pvalue, tests.m))
+    is_cleared = (estimate.status == Status.REJECTED) & ~rejected & ~is_outside
+    status = xp.where(is_cleared, Status.OK, estimate.status)
+    lacking = Status.OUT_OF_BUDGET if tests.runs.budget.is_spent else Status.EMPTY_REGION
+    status = xp.where((status == Status.OK) & ~have_ends, lacking, status)
+    return copy.replace(estimate, status=status, fit_pvalue=pvalue, rejected=rejected)
 
 
 def refusing_false_answers[Result: Estimate](result: Result) -> Result:

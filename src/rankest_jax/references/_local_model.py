@@ -140,25 +140,14 @@ class LocalModel:
         short, noise = _short_axes(axes, rough, *frozen(scaled(axes.samples, axes.succeeded)))
         sides = Sides.of(features.runs, points, short)
 
-        def another_round(last: _Rounds, number: Numeric) -> _Rounds:
-            count = max((_PAIRS // points.shape[1] + _PAIRS_PER_PARAMETER) // 10 * 10, 10) * effort
-            numbers = Stream.PAIRS.numbers(number * count + xp.arange(count))
-            found = _stream_pairs(features, scaled, sides, numbers, last.going)
-            sums = _Sums(*map(xp.add, last.sums, _sums(*found, rough), strict=True))
-            is_noisy = _noise_share(sums, sides, rough) > _TOLERATED_NOISE
-            latest = select(last.going, found, (last.values, last.usable))
-            return _Rounds(sums, latest[0], latest[1].astype(bool), last.going & is_noisy)
-
-        start = _Rounds(_Sums(), 0.0, False, usable.any(1))
-        sums, latest, is_usable, _ = bounded_loop(another_round, start, _ROUNDS)
+        sums, latest, is_usable, _ = _rounds(features, scaled, sides, rough, usable.any(1), effort)
         changes, spans = _changes(sums.total, sums.count, sides)
         freedom = freedom + sums.freedom
         pooled = covariance(scatter + sums.scatter, freedom, noise)
         whitener = inverse_root(pooled)
         # The variance of a weight, from the noise of the covariance and of the slopes.
-        variance = 1 / xp.maximum(freedom, 1) + _noise_share(
-            sums, sides, rough
-        ) / features.used.sum(1)
+        noise_share = _coarse(_noise_share(sums, sides, rough))
+        variance = 1 / xp.maximum(freedom, 1) + noise_share / features.used.sum(1)
         return cls(
             features=features,
             mean=mean,
@@ -214,8 +203,30 @@ class LocalModel:
         return self.joint(parts.score) + xp.maximum(parts.misfit - self.ceiling, 0)
 
 
+def _coarse(values: Array) -> Array:
+    """To the nearest half power of 2, so that they stay put under a small change of θ."""
+    return xp.exp2(xp.round(2 * xp.log2(frozen(values) + 1e-9)) / 2)
+
+
 def _over_runs(per_member: Array) -> Array:
     return per_member[:, None, None, None]
+
+
+def _rounds(
+    features: Features, scaled: Scaled, sides: Sides, whitener: Array, wanted: Array, effort: int
+) -> _Rounds:
+    """Rounds of pairs, until their slopes are sharp enough."""
+    count = max((_PAIRS // sides.spans.shape[1] + _PAIRS_PER_PARAMETER) // 10 * 10, 10) * effort
+
+    def another(last: _Rounds, number: Numeric) -> _Rounds:
+        numbers = Stream.PAIRS.numbers(number * count + xp.arange(count))
+        found = _stream_pairs(features, scaled, sides, numbers, last.going)
+        sums = _Sums(*map(xp.add, last.sums, _sums(*found, whitener), strict=True))
+        is_noisy = _noise_share(sums, sides, whitener) > _TOLERATED_NOISE
+        values, usable = select(last.going, found, (last.values, last.usable))
+        return _Rounds(sums, values, usable.astype(bool), last.going & is_noisy)
+
+    return bounded_loop(another, _Rounds(_Sums(), 0.0, False, wanted), _ROUNDS)
 
 
 def _stream_pairs(

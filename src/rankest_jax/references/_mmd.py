@@ -59,7 +59,7 @@ class MMD(Reference):
             return Context(None, None)
         numbers = Stream.PILOT.numbers(np.arange(max(ceil_div(2 * _PILOT_ROWS, length), 2)))
         pilot = runs.draw(numbers, vectors[:, None])
-        return runs.model.compiled.map(MMD._tuned, (), self, pilot[:2], 1)
+        return runs.model.compiled.map(MMD._tuned, (), self, pilot[:2], runs.capacity(len(numbers)))
 
     def summarise(
         self, runs: Runs, context: Tree, samples: Array, partners: Array, slots: Array

@@ -1,8 +1,9 @@
 """The score of a Gaussian approximation to the features, with all its parts simulated."""
 
+import copy
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -41,18 +42,18 @@ class Tuned(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class SimulatedScore(Reference):
     features: Untraced | Traced | None
+    """The user's."""
     n_extra: int | None = jax.tree.static()
+    has_automatic: bool = jax.tree.static()
 
-    def traced(self, model: Model) -> Self:
+    def traced(self, model: Model) -> Reference:
         if (own := self.features) is None:
             return self
 
         def features(sample: jax.Array) -> jax.Array:
             return as_sample(jnp.asarray(own(model.output.restored(sample))), "features").ravel()
 
-        return dataclasses.replace(
-            self, features=Traced.of(features, model.output.sample, source=own)
-        )
+        return copy.replace(self, features=Traced.of(features, model.output.sample, source=own))
 
     def prepare(self, runs: Runs, vectors: Array) -> LocalModel:
         return self.local_model(self.tuned(runs, vectors))
@@ -60,10 +61,11 @@ class SimulatedScore(Reference):
     def tuned(self, runs: Runs, vectors: Array) -> Tuned:
         points, pilot = runs.space.point(vectors), Pilot.of(runs, vectors)
         axes = find_axes(runs, points, pilot.description)
-        if isinstance(self.features, Traced):
-            features = Features.own(runs, self.features, len(vectors))
-        else:
+        features = Features(runs, [])
+        if self.has_automatic:
             features = Features.automatic(runs, points, pilot, axes)
+        if isinstance(self.features, Traced):
+            features = features.with_own(self.features, len(vectors))
         if not 1 <= (count := len(features.overlapping)) <= MAX_FEATURES:
             raise ValueError(
                 f"There are {count:,} features; there may be 1 to {MAX_FEATURES:,}. Give "
@@ -113,7 +115,10 @@ class SimulatedScore(Reference):
 
 
 def simulated_score(
-    features: Callable[[jax.Array], Tree] | None = None, *, n_extra: int | None = None
+    features: Callable[[jax.Array], Tree] | None = None,
+    *,
+    extra_features: Callable[[jax.Array], Tree] | None = None,
+    n_extra: int | None = None,
 ) -> Reference:
     """The default: a score statistic that needs no likelihood.
 
@@ -125,14 +130,21 @@ def simulated_score(
     Args:
         features: `features(sample)`, giving a vector. It need not be differentiable. By default
             the features are chosen to suit the simulator's rows.
+        extra_features: The same, to go beside the automatic features and not in their place.
         n_extra: How many extra data sets to simulate for μ and Σ at each θ, and at least 5 for each
             feature. The default is 6 for each feature and at least 200. The tests behind `fit`'s
             intervals pool their m slots, which count towards the default.
 
     >>> mean_and_spread = simulated_score(lambda x: [x.mean(), jnp.log(x.std())])
     """
-    if not (features is None or callable(features)):
-        raise TypeError(f"features must be a function of one data set; got {features!r}.")
+    for name, given in {"features": features, "extra_features": extra_features}.items():
+        if not (given is None or callable(given)):
+            raise TypeError(f"{name} must be a function of one data set; got {given!r}.")
+    if features is not None and extra_features is not None:
+        raise ValueError(
+            "Give features to replace the automatic features, or extra_features to add to them."
+        )
     if n_extra is not None and as_count(n_extra, "n_extra") > MAX_EXTRAS:
         raise ValueError(f"n_extra may be at most {MAX_EXTRAS:,}; got {n_extra:,}.")
-    return SimulatedScore(None if features is None else Untraced(features), n_extra)
+    own = extra_features if features is None else features
+    return SimulatedScore(None if own is None else Untraced(own), n_extra, features is None)

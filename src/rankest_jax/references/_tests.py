@@ -7,6 +7,7 @@ alike. No method here takes anything from a search but θ itself.
 import copy
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import jax
@@ -26,6 +27,9 @@ from rankest_jax.simulation.runs import Budget, Runs, Stream
 
 # The host keeps the contexts of so many single θ, since a verdict needs that of the estimate.
 _REMEMBERED = 8
+
+type OfSamples = Callable[[Array], Array]
+"""From samples of (members, runs) to a vector for each."""
 
 
 @jax.tree_util.register_dataclass
@@ -86,16 +90,17 @@ class Tests:
         words = xp.asarray(problem.words)
         self.runs = Runs(self.model, words, problem.batch_size, problem.mesh, budget)
         self.space = self.runs.space
-        self._set_data(problem.data)
+        self._read_data()
         self._contexts: dict[bytes, Tree] = {}
 
     def with_data(self, data: Array) -> Self:
         tests = copy.copy(self)
-        tests._set_data(data)
+        tests.problem = dataclasses.replace(self.problem, data=data)
+        tests._read_data()
         return tests
 
-    def _set_data(self, data: Array) -> None:
-        data = self.model.output.rounded(xp.asarray(data))
+    def _read_data(self) -> None:
+        data = self.model.output.rounded(xp.asarray(self.problem.data))
         self.data_is_finite = xp.isfinite(data).all()
         self.data = xp.where(self.data_is_finite, data, 0)
 
@@ -138,9 +143,6 @@ class Tests:
     def pvalue(self, slots: Slots) -> Array:
         return ranks.pvalue_among(*slots, self._chances[1])
 
-    def fit_pvalue(self, context: Tree, summaries: Summaries) -> Array:
-        return self.pvalue(summaries.slots(self.reference.unlikeness(context, summaries.values)))
-
     def smoothed_rank(self, vectors: Array, tau: ranks.Tau | None) -> Array:
         context = self.context(vectors)
 
@@ -157,8 +159,10 @@ class Tests:
             values += derivative_of(xp.where(smooth, self.combine(context, again).values, 0))
         return ranks.interpolate(values, place, tau)
 
-    def summaries(self, vectors: Array, context: Tree) -> Summaries:
-        """Those of all slots, given the context at the same θ."""
+    def summaries(
+        self, vectors: Array, context: Tree, beside: OfSamples | None = None
+    ) -> Summaries:
+        """Those of all slots, given the context at the same θ. What `beside` gives is appended."""
         # Rounding can depend on a data set's place in a batch. The observed one takes a random
         # place, so that not even rounding can single it out.
         shift = (self._chances[0] * self.m).astype(int)
@@ -166,7 +170,9 @@ class Tests:
         width = len(context.features.overlapping) if self.problem.is_score else 1
         check_size((self.m, width), MAX_HELD_VALUES, "The slots' features", "Use a smaller m.")
         found = self.runs.stream(
-            lambda slots: self._summarise(vectors, context, slots[None]), len(vectors), order
+            lambda slots: self._summarise(vectors, context, slots[None], beside),
+            len(vectors),
+            order,
         )
         return Summaries(*(part[:, places] for part in found))
 
@@ -187,7 +193,9 @@ class Tests:
         vectors = select(self.model.allows(frozen(vectors)), vectors, self.model.stand_in[None])
         return vectors.astype(working_type()).astype(float)
 
-    def _summarise(self, vectors: Array, context: Tree, slots: Array) -> Summaries:
+    def _summarise(
+        self, vectors: Array, context: Tree, slots: Array, beside: OfSamples | None = None
+    ) -> Summaries:
         """Of the slots with these indices, which have a row for each member or one for all."""
         runs, at = self.runs, vectors[:, None]
         drawn = runs.draw(Stream.ALTERNATIVES.numbers(slots), at, slots > 0)
@@ -198,4 +206,6 @@ class Tests:
             partners, partnered, _ = runs.draw(Stream.PARTNERS.numbers(slots), at)
         slots = xp.broadcast_to(slots, is_observed.shape)
         values = self.reference.summarise(runs, context, samples, partners, slots)
+        if beside is not None:
+            values = xp.concatenate([values, beside(samples)], 2)
         return Summaries(values, partnered, drawn.succeeded | is_observed, drawn.failures)

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from rankest_jax._backend.types import stored_as
+from rankest_jax.features.patterns import Pattern
 from rankest_jax.results.tables import Tabular, is_single, members
 from rankest_jax.simulation.parameters import Layout, Theta
 
@@ -59,6 +60,16 @@ _REJECTED_AT_A_BOUND = (
     "that does not help, the model does not fit."
 )
 
+_PATTERNS = {
+    Pattern.LEVEL_BY_MEAN: "The residuals follow a curve in the fitted mean.",
+    Pattern.SPREAD_BY_MEAN: "The residuals' spread changes with the fitted mean.",
+    Pattern.LEVEL_BY_COVARIATE: "The residuals follow a curve in a covariate.",
+    Pattern.SPREAD_BY_COVARIATE: "The residuals' spread changes with a covariate.",
+    Pattern.LEVEL_BY_ROW: "The residuals drift along the rows.",
+    Pattern.SPREAD_BY_ROW: "The residuals' spread changes along the rows.",
+    Pattern.CYCLE: "The residuals have a cycle along the rows.",
+}
+
 
 @stored_as("rankest_jax")
 class Trace(NamedTuple):
@@ -90,11 +101,17 @@ class Estimate(Tabular):
     trace: Trace
     failed_share: jax.Array
     """The share of the simulator's runs that fail at θ."""
+    pattern: jax.Array
+    """If a pattern in the residuals rejects the model, a code for it, and otherwise 0."""
     simulations: Any
     """How many runs were made. It is None if a compiled loop made them, as under `jit`."""
     _: dataclasses.KW_ONLY
     layout: Layout = jax.tree.static()
     m: int = jax.tree.static()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Fill in the field that a pickle of an earlier format lacks."""
+        vars(self).update({"pattern": 0 * state["status"]} | state)
 
     @property
     def theta(self) -> Theta:
@@ -116,11 +133,16 @@ class Estimate(Tabular):
 
     def _remarks(self) -> list[str]:
         failures = f"{self.failed_share:.0%} of the simulator's runs fail at the estimate."
-        return [failures] * (float(self.failed_share) > 0) + [
-            f"The estimate of {label} is at its {'lower' if side < 0 else 'upper'} bound."
-            for label, side in zip(self.layout.labels, np.asarray(self.at_bound), strict=True)
-            if side
-        ]
+        remarks = [_PATTERNS[Pattern(int(self.pattern))]] if self.pattern else []
+        return (
+            remarks
+            + [failures] * (float(self.failed_share) > 0)
+            + [
+                f"The estimate of {label} is at its {'lower' if side < 0 else 'upper'} bound."
+                for label, side in zip(self.layout.labels, np.asarray(self.at_bound), strict=True)
+                if side
+            ]
+        )
 
     def _rows(self) -> tuple[tuple[str, ...], dict[str, Any]]:
         return self.layout.labels, {"estimate": self.vector}

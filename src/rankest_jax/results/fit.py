@@ -49,7 +49,7 @@ class Fit(Estimate):
             "modes": 0 * status + 1,
             "reaches_failures": np.zeros((*np.shape(status), rows), bool),
         }
-        vars(self).update(added | state)
+        super().__setstate__(added | state)
 
     @property
     def intervals(self) -> dict[str, tuple[jax.Array, jax.Array]]:

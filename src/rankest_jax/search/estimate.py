@@ -13,11 +13,11 @@ from rankest_jax._backend.types import Array, Numeric
 from rankest_jax.optimizers import Optimizer, Path, gauss_newton
 from rankest_jax.optimizers._gauss_newton import GaussNewton, standard_errors
 from rankest_jax.optimizers._gradient import Gradient
-from rankest_jax.references._tests import Slots, Tests
-from rankest_jax.search.approximate import covariance
+from rankest_jax.references._tests import Tests
 from rankest_jax.search.descent import Descent, best_starts, descend_rank
 from rankest_jax.search.roots import Roots, find_roots
 from rankest_jax.search.smoothness import has_true_slope
+from rankest_jax.search.verdict import Verdict, verdict_at
 
 
 @jax.tree_util.register_dataclass
@@ -32,20 +32,6 @@ class Search:
     @property
     def is_by_roots(self) -> bool:
         return isinstance(self.optimizer, GaussNewton)
-
-
-class Verdict(NamedTuple):
-    """The test at the estimate."""
-
-    slots: Slots
-    rank: Array
-    pvalue: Array
-    fit_pvalue: Array
-    failed_share: Array
-    covariance: Array | None
-    """In the coordinates of `Space`, for the simulated score."""
-    has_true_slope: Numeric
-    """False if the optimiser followed a derivative that is no slope."""
 
 
 class Found(NamedTuple):
@@ -103,19 +89,9 @@ def _by_root(root: Roots) -> Descent:
 
 
 def _verdict(tests: Tests, search: Search, descent: Descent) -> Verdict:
-    vectors = tests.space.vector(descent.point)[None]
-    context = tests.context(vectors)
-    summaries = tests.summaries(vectors, context)
-    slots, is_trusted = tests.combine(context, summaries), True
-    if isinstance(search.optimizer, Gradient):
-        check = tests.model.compiled.jit(has_true_slope)
-        is_trusted = xp.asarray(check(tests.problem, descent.point, descent.scale))
-    return Verdict(
-        slots=slots,
-        rank=tests.rank(slots)[0],
-        pvalue=tests.pvalue(slots)[0],
-        fit_pvalue=tests.fit_pvalue(context, summaries)[0],
-        failed_share=summaries.failed_share[0],
-        covariance=covariance(context) if tests.problem.is_score else None,
-        has_true_slope=is_trusted,
-    )
+    verdict = verdict_at(tests, descent.point)
+    if not isinstance(search.optimizer, Gradient):
+        return verdict
+    check = tests.model.compiled.jit(has_true_slope)
+    is_trusted = xp.asarray(check(tests.problem, descent.point, descent.scale))
+    return verdict._replace(has_true_slope=is_trusted)

@@ -133,10 +133,11 @@ def joint_test(tests: Tests, vectors: Array, slopes: Array, allowance: Array) ->
     """The same for the joint region."""
     local = tests.context(vectors)
     summaries = tests.summaries(vectors, local)
-    parts = local.split(local.whiten(summaries.values))
+    whitened = local.whiten(summaries.values)
+    parts = local.split(whitened)
     ceiling = xp.maximum(local.ceiling, allowance[:, None] * (np.arange(tests.m) == 0))
     values = local.joint(parts.score) + xp.maximum(parts.misfit - ceiling, 0)
-    pvalue = tests.fit_pvalue(local, summaries)
+    pvalue = tests.pvalue(summaries.slots(squared_norm(whitened)))
     return Outcome(summaries.slots(values), local.factors[1], parts.score[:, 0], 0 * slopes, pvalue)
 
 

@@ -1,5 +1,6 @@
 """The roots of the simulated score from several starts, and the choice among them."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -70,6 +71,11 @@ class _Search(NamedTuple):
     """The candidates of this attempt that are still to be tried."""
     going: Numeric
 
+    @property
+    def doubt(self) -> Array:
+        """That of the best root so far."""
+        return self.roots.doubt[self.best]
+
 
 def no_roots(points: Array, steps: int) -> Roots:
     (count, size), zero = points.shape, xp.zeros(len(points))
@@ -121,46 +127,41 @@ def find_roots(
     tolerance = _FRUGAL_TOLERANCE * size if is_frugal else TOLERANCE
     first_effort = 2 if all_modes else 0 if init is not None else 1 if is_frugal else 2
 
+    def follow(candidates: Candidates, last: _Search) -> _Search:
+        place = xp.where(last.waiting, candidates.unlikeness, xp.inf).argmin()
+        # Another mode only gives its ends a start, so it need not be pinned down.
+        own = xp.where(last.doubt < _TYPICAL, _FRUGAL_TOLERANCE * size, tolerance)
+        root = descend(
+            tests, candidates.points[place][None], tests.space.box, steps, own, last.roots
+        )
+        search = _with_root(last, root, _TYPICAL if init is None else _REJECTED)
+        return _next(search, replaced(last.waiting, place, False), candidates, all_modes)
+
     def attempt(last: _Search) -> _Search:
         effort = xp.where(last.attempt == 0, first_effort, 2)
-        candidates = _with_init(
-            locate(tests.runs, tests.data, init, last.attempt, effort), init, last.attempt
-        )
-
-        def follow(last: _Search) -> _Search:
-            place = xp.where(last.waiting, candidates.unlikeness, xp.inf).argmin()
-            # Another mode only gives its ends a start.
-            is_rival = last.roots.doubt[last.best] < _TYPICAL
-            own = xp.where(is_rival, _FRUGAL_TOLERANCE * size, tolerance)
-            root = descend(
-                tests, candidates.points[place][None], tests.space.box, steps, own, last.roots
-            )
-            roots = jax.tree.map(
-                lambda rows, row: replaced(rows, last.count, row[0]), last.roots, root
-            )
-            doubt, enough = last.roots.doubt[last.best], _TYPICAL if init is None else _REJECTED
-            is_better = (last.count == 0) | ((doubt > enough) & (root.doubt[0] < doubt - _BETTER))
-            best = xp.where(is_better, last.count, last.best)
-            waiting = replaced(last.waiting, place, False)
-            return _next(
-                last._replace(roots=roots, best=best, count=last.count + 1, waiting=waiting),
-                candidates,
-                all_modes,
-            )
-
-        ended = loop(
-            follow,
-            _next(last._replace(waiting=xp.isfinite(candidates.unlikeness)), candidates, all_modes),
-        )
-        going = (ended.roots.doubt[ended.best] > _REJECTED) & (ended.count < MOST_ROOTS)
-        return ended._replace(
-            attempt=last.attempt + 1, going=going & (last.attempt + 1 < _ATTEMPTS)
-        )
+        located = locate(tests.runs, tests.data, init, last.attempt, effort)
+        candidates = _with_init(located, init, last.attempt)
+        first = _next(last, xp.isfinite(candidates.unlikeness), candidates, all_modes)
+        ended, made = loop(functools.partial(follow, candidates), first), last.attempt + 1
+        going = (ended.doubt > _REJECTED) & (ended.count < MOST_ROOTS) & (made < _ATTEMPTS)
+        return ended._replace(attempt=made, going=going)
 
     blank = no_roots(xp.full((MOST_ROOTS, size), xp.nan), steps)
     waiting = xp.zeros(cloud_count(size) + (init is not None), bool)
     ended = loop(attempt, _Search(blank, 0, 0, 0, waiting, True))
     return ended.roots, ended.best
+
+
+def _with_root(search: _Search, root: Roots, enough: float) -> _Search:
+    """The best root so far stays so if its doubt is low `enough`, or the new one is no better."""
+    is_better = (search.doubt > enough) & (root.doubt[0] < search.doubt - _BETTER)
+    return search._replace(
+        roots=jax.tree.map(
+            lambda old, new: replaced(old, search.count, new[0]), search.roots, root
+        ),
+        best=xp.where((search.count == 0) | is_better, search.count, search.best),
+        count=search.count + 1,
+    )
 
 
 def _with_init(candidates: Candidates, init: Array | None, attempt: Numeric) -> Candidates:
@@ -170,9 +171,9 @@ def _with_init(candidates: Candidates, init: Array | None, attempt: Numeric) -> 
     return jax.tree.map(lambda row, rows: xp.concatenate([row[None], rows]), own, candidates)
 
 
-def _next(search: _Search, candidates: Candidates, all_modes: bool) -> _Search:
-    """Without the candidates that would lead to a known root, or to none that matters."""
-    doubt = search.roots.doubt[search.best]
+def _next(search: _Search, waiting: Array, candidates: Candidates, all_modes: bool) -> _Search:
+    """Keeps those `waiting` that might lead to a new root, and to one that matters."""
+    doubt = search.doubt
     # A cloud that is still wide has its centre anywhere, so a root within it counts as its own.
     offsets = candidates.points - search.roots.point[:, None]
     spread = xp.linalg.inv(candidates.roots + 1e-20 * xp.eye(offsets.shape[-1]))
@@ -181,7 +182,7 @@ def _next(search: _Search, candidates: Candidates, all_modes: bool) -> _Search:
     is_new = (search.roots.apart(candidates.points) & ~(is_inside & is_sound)).all(0)
     is_rival = candidates.unlikeness < _RIVAL
     matters = (doubt > _REJECTED) | (is_rival & ((doubt > _TYPICAL) | all_modes))
-    waiting = search.waiting & is_new & matters
+    waiting = waiting & is_new & matters
     # Each attempt leaves the later ones some room.
     room = xp.minimum(MOST_ROOTS // 2 + 2 * search.attempt + 4 * (doubt < _REJECTED), MOST_ROOTS)
     return search._replace(waiting=waiting, going=waiting.any() & (search.count < room))

@@ -11,7 +11,7 @@ import numpy as np
 
 from rankest_jax._backend.compiled import Compiled, compiled_for
 from rankest_jax._backend.inputs import is_traced
-from rankest_jax._backend.keys import as_key, as_words
+from rankest_jax._backend.keys import as_key, as_words, is_key
 from rankest_jax._backend.namespace import in_jax, on_host, select
 from rankest_jax._backend.tracing import Traced
 from rankest_jax._backend.types import Array, Key, Tree
@@ -168,6 +168,15 @@ class Model:
         if isinstance(simulator, PythonSimulator):
             return simulator
         return JaxSimulator(simulator, self.args, self.box.layout, output)
+
+    @property
+    def covariates(self) -> list[Array]:
+        """The real vectors and matrices in `args`, and those that a JAX simulator closes over."""
+        python = self.python_simulator
+        leaves = jax.tree.leaves(python.args if python else self.simulator)
+        tables = [a for a in leaves if getattr(a, "ndim", 0) in (1, 2) and not is_key(a)]
+        arrays = [a if is_traced(a) else np.asarray(a) for a in tables]
+        return [array for array in arrays if array.dtype.kind in "biuf"]
 
     @functools.cached_property
     def compiled(self) -> Compiled:

@@ -117,7 +117,7 @@ class PythonSimulator:
                 "The simulator's runs must depend on its rng and on no other randomness. Call "
                 "rng.normal() in place of np.random.normal(), and give SciPy random_state=rng."
             )
-        self._job, self._executor = job, executor
+        self._job, self._executor, self.args = job, executor, args
 
     def __repr__(self) -> str:
         return getattr(self._job.simulate, "__name__", repr(self._job.simulate))

@@ -162,10 +162,8 @@ class Runs:
         The vector `numbers` and the `others` have an entry for each run.
         """
         swapped = functools.partial(jax.tree.map, lambda part: part.swapaxes(0, 1))
-        # Traced code cannot leave out a run, but it skips a whole block that is not wanted.
-        limit = min(
-            self._held // members, len(numbers) if is_on_host() else 5 * self._feature_batch
-        )
+        most = len(numbers) if is_on_host() else blocking.for_device().traced_runs
+        limit = min(self._held // members, most)
         if len(numbers) > limit > (unit := self._feature_batch):
             limit -= limit % unit
         inputs = numbers, *others
@@ -192,7 +190,7 @@ class Runs:
             return array.reshape(members * groups, size, *array.shape[2:])
 
         inputs = rows_of(tuning, np.arange(members).repeat(groups)), tuple(map(grouped, per_run))
-        found = owner.map(_apply_to_group, settings, shared, inputs, self._capacity(size))
+        found = owner.map(_apply_to_group, settings, shared, inputs, self.capacity(size))
         return jax.tree.map(lambda a: a.reshape(members, -1, *a.shape[2:])[:, :count], found)
 
     def chances(self) -> Array:
@@ -200,7 +198,8 @@ class Runs:
         bits = xp.asarray(SHARED.jit(derived_words)(self.words, Stream.TIES.numbers([0])))[0]
         return ((bits >> 9).astype(float) + 0.5) / 2**23
 
-    def _capacity(self, batch: int) -> int:
+    def capacity(self, batch: int) -> int:
+        """How many batches of so many runs one compiled call takes."""
         return min(max(self._call // batch, 1), blocking.for_device().call_batches)
 
     def _draw_on_host(self, numbers: np.ndarray, vectors: np.ndarray, wanted: np.ndarray) -> Draws:
@@ -247,7 +246,7 @@ class Runs:
             (self.mesh,),
             (self.model.simulator, self.words),
             (numbers[places], vectors[places]),
-            self._capacity(size),
+            self.capacity(size),
         )
         samples, finite = (part.reshape(-1, *part.shape[2:])[:count] for part in found)
         return samples, finite

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 from rankest_jax._backend.autodiff import frozen
 from rankest_jax._backend.namespace import masked_mean, select, xp
-from rankest_jax._backend.types import Array
+from rankest_jax._backend.types import Array, Numeric
 from rankest_jax.simulation.rough import compressed, rough_features
 
 SIGNIFICANT = 5.5
@@ -61,15 +61,17 @@ class Cells(NamedTuple):
 class Structure(NamedTuple):
     """For each member, what its features must allow for."""
 
-    varying: Array
+    varying: Numeric
     """Whether rows differ in distribution."""
-    dependent: Array
+    dependent: Numeric
     """Whether rows depend on those before them."""
 
     @property
     def name(self) -> str:
         """The value of `rows` that suits all members."""
-        return "series" if self.dependent.any() else "independent" if self.varying.any() else "iid"
+        return (
+            "series" if xp.any(self.dependent) else "independent" if xp.any(self.varying) else "iid"
+        )
 
 
 class Description(NamedTuple):
