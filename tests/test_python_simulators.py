@@ -199,6 +199,20 @@ def test_args_reach_the_simulator_untouched_and_traced_calls_agree():
     np.testing.assert_allclose(jax.jit(lambda: values(model))(), values(model), atol=1e-6)
 
 
+def test_a_simulator_may_write_to_theta():
+    def simulate(rng, theta):
+        theta["a"] += rng.standard_normal(2)
+        return theta["a"]
+
+    def pure(rng, theta):
+        return theta["a"] + rng.standard_normal(2)
+
+    models = (model_of(function, (np.zeros(2), 1)) for function in (simulate, pure))
+    np.testing.assert_array_equal(
+        *(rk.sample(KEY, m, {"a": [0.5, 0.5]}, m=5).extras for m in models)
+    )
+
+
 def test_64_bits_keep_unit_noise_on_a_large_offset(float64):
     model = model_of(shifted_noise, (1e9 - 5, 1e9 + 5))
     far = rk.sample(KEY, model, {"a": 1e9 + 0.25}, m=10_000).extras

@@ -55,3 +55,13 @@ def test_200_short_series_show_a_shift_of_five_standard_errors():
     likeliest = (data[:, 1:] * data[:, :-1]).sum() / information
     grid = {"phi": likeliest + np.array([-5, 0, 5]) / information**0.5}
     assert rk.region(KEY, model, data, grid=grid).mask.tolist() == [False, True, False]
+
+
+def test_data_is_rounded_as_the_simulator_rounds():
+    def simulate(key, theta):
+        return (0.1 * jax.random.bernoulli(key, theta["p"], (20,))).astype("float16")
+
+    model, data = rk.Model(simulate, {"p": (0, 1)}), np.full(20, 0.1)
+    largest = rk.references.custom(lambda theta, x: x.max())
+    values = rk.reference_values(KEY, model, data, {"p": 0.9}, m=5, reference=largest)
+    assert values.tolist() == [float(np.float16(0.1))] * 5

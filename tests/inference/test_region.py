@@ -33,6 +33,15 @@ def test_ranks_mask_and_volume():
     assert found.volume == pytest.approx(found.mask.sum() * 0.4 * 0.5)
 
 
+def test_a_rank_that_equals_the_highest_accepted_is_in_the_region():
+    inputs, options = (KEY, NORMAL, normal_data()), {"m": 100, "reference": MMD}
+    rank = int(rk.rank(*inputs, {"mu": -3.0, "sigma": 3.0}, **options))
+    grid = {"mu": [-3.0], "sigma": [3.0]}
+    for highest in (rank - 1, rank):
+        found = rk.region(*inputs, grid=grid, level=highest / 100, **options)
+        assert found.mask.item() == (highest == rank)
+
+
 def test_a_slice_has_the_volume_of_its_own_dimension():
     found = region(np.linspace(-8, 0, 21), [3.0])
     assert found.mask.any() and found.volume == pytest.approx(found.mask.sum() * 0.4)
@@ -104,8 +113,10 @@ def test_threads_keep_the_callers_64_bits(float64):
     model = rk.Model(lambda key, t: t["a"] + jax.random.normal(key, (4,)), {"a": (0, 2e9)})
     mean = rk.references.custom(lambda theta, x: abs(x.mean() - theta["a"]))
     grid = {"a": 1e9 + np.array([-3, -0.5, 0, 0.5, 3])}
-    found = rk.region(KEY, model, np.full(4, 1e9), grid=grid, reference=mean, m=10_000)
-    assert found.mask.tolist() == [False, True, True, True, False]
+    # Threads take only calls that have been compiled.
+    for _ in range(2):
+        found = rk.region(KEY, model, np.full(4, 1e9), grid=grid, reference=mean, m=10_000)
+        assert found.mask.tolist() == [False, True, True, True, False]
 
 
 def test_the_projection_on_a_pair_is_the_ellipse_of_its_marginal():

@@ -61,9 +61,9 @@ ACCELERATOR = Blocking(
     feature_runs=40,
     call_values=2**20,
     call_batches=32,
-    held_values=2**27,
+    held_values=2**25,
     traced_runs=1000,
-    traced_members=512,
+    traced_members=256,
     is_serial=False,
 )
 

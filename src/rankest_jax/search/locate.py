@@ -5,6 +5,7 @@ of θ then closes in: θ is regressed on the rough features of its runs, and the
 around the prediction for the data, as in ensemble Kalman inversion.
 """
 
+import itertools
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -90,21 +91,23 @@ class _Observed(NamedTuple):
         both = xp.concatenate([own, offsets], 1)
         features = [
             *rough_features(compressed(both / scale)),
-            *self._steps(grouped(both / self.spread)),
+            self._bins(grouped(both / self.spread)),
         ]
         features = xp.concatenate(features, -1)
         return finite(features[:, 1:] - features[:, :1]).astype(float), finite(cells)
 
-    def _steps(self, values: Array) -> list[Array]:
-        """The share of values above each knot, smoothed. Near the data these are the sharpest."""
+    def _bins(self, values: Array) -> Array:
+        """The share of values between each two knots, smoothed. Near the data these are sharpest.
+
+        Shares above each knot would be so alike that the regression's ridge hid their contrasts.
+        """
         gaps = self.knots[:, 2:] - self.knots[:, :-2]
-        knots, rates = (
-            self.knots[:, 1:-1].T[..., None],
-            2 / xp.where(gaps > 0, gaps, 1).T[..., None],
-        )
-        return [
-            xp.clip((values - k) * r, -1, 1).mean(-1) for k, r in zip(knots, rates, strict=True)
+        knots, rates = self.knots[:, 1:-1, None], 2 / xp.where(gaps > 0, gaps, 1)[..., None]
+        above = [
+            xp.clip((values - knots[:, k]) * rates[:, k], -1, 1).mean(-1)
+            for k in range(gaps.shape[1])
         ]
+        return xp.concatenate([low - high for low, high in itertools.pairwise(above)], -1)
 
 
 def cloud_count(size: int) -> int:

@@ -24,7 +24,7 @@ _FRUGAL_TOLERANCE, _MISFIT_TOLERANCE = 0.1, 0.02
 _TYPICAL, _REJECTED = -math.log(0.1), -math.log(0.01)
 _UNCONVERGED_PENALTY, _BETTER = 2, 0.5
 # A cloud whose runs are less like the data than this is no other mode.
-_RIVAL = 0.8
+_RIVAL = 1.05
 # In squared standard errors beyond the number of parameters: this close, it is the same root.
 _SAME_ROOT = 12
 
