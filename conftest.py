@@ -28,7 +28,7 @@ def float64():
 def accelerator_blocking(monkeypatch):
     """The sizes chosen for a GPU. Compiled code keeps the sizes it was traced with."""
     jax.clear_caches()
-    monkeypatch.setattr(blocking, "for_device", lambda: blocking.ACCELERATOR)
+    monkeypatch.setattr(blocking, "CPU", blocking.ACCELERATOR)
     yield
     jax.clear_caches()
 

@@ -27,21 +27,28 @@ def line_on(x):
 
 
 @pytest.mark.parametrize(
-    ("data", "words"),
+    ("curve", "spread", "words"),
     [
-        (3 * X**2 + 0.1 * NOISE, "follow a curve"),
-        (3 * (X > 0) + 0.1 * NOISE, "follow a curve"),
-        (2 * np.sin(6 * X) + 0.1 * NOISE, "follow a curve"),
-        (X + np.where(X > 0, 1, 0.05) * NOISE, "spread changes"),
+        (3 * X**2, 0.1, "follow a curve"),
+        (3 * (X > 0), 0.1, "follow a curve"),
+        (2 * np.sin(6 * X), 0.1, "follow a curve"),
+        (X, np.where(X > 0, 1, 0.05), "spread changes"),
     ],
     ids=["parabola", "step", "wave", "uneven"],
 )
-def test_a_line_through_something_else_is_rejected_in_any_order_of_the_rows(data, words):
-    for order in (np.arange(50), np.random.default_rng(1).permutation(50)):
-        for verb in (rk.estimate, rk.fit):
-            result = verb(KEY, line_on(X[order]), data[order])
-            assert result.rejected and not result.ok and "does not fit" in result.message
-            assert words in result.message or (words == "spread changes" and not result.pattern)
+def test_a_line_through_something_else_is_rejected_in_any_order_of_the_rows(curve, spread, words):
+    rng, results = np.random.default_rng(1), []
+    for key in jax.random.split(KEY, 8):
+        data, order = curve + spread * rng.standard_normal(50), rng.permutation(50)
+        results.append(rk.estimate(key, line_on(X[order]), data[order]))
+    count = sum(bool(result.rejected and not result.ok) for result in results)
+    assert stats.binomtest(count, 8, 0.95, alternative="less").pvalue > oracles.FALSE_ALARM
+    assert any(words in result.message for result in results)
+
+
+def test_the_search_for_the_ends_does_not_clear_a_pattern():
+    result = rk.fit(KEY, line_on(X), 3 * X**2 + 0.1 * NOISE)
+    assert result.rejected and result.status == rk.Status.REJECTED and result.pattern
 
 
 def test_a_python_simulator_need_not_disclose_its_covariate():

@@ -87,14 +87,17 @@ class Checks(NamedTuple):
         return xp.concatenate(parts, 1)[None]
 
     def statistics(self, terms: Array, valid: Array) -> Array:
-        """(slots, checks) from the terms of all slots, each of which counts alike."""
+        """(slots, checks) from the terms of all slots, each of which counts alike.
+
+        For independent normal residuals, each has a tail of about exp(−x).
+        """
         smooth, power = xp.split(terms, [2 * self.cosines[..., 0].size], 1)
         centred = smooth - masked_mean(smooth, valid, 0)
         spread = 1.25 * masked_mean(abs(centred), valid, 0) + _LEAST_SPREAD
         squares = (centred / spread).reshape(len(terms), -1, self.cosines.shape[1]) ** 2
         # The best number of leading cosines, as in Fan's adaptive Neyman test.
         counts = 1 + xp.arange(squares.shape[2])
-        found = ((squares.cumsum(2) - counts) / xp.sqrt(counts)).max(2)
+        found = ((squares.cumsum(2) - counts) / xp.sqrt(counts)).max(2) / 2
         if Pattern.CYCLE not in self.patterns:
             return found
         peak = (power / (masked_mean(power, valid, 0) + _LEAST_SPREAD**2)).max(1, keepdims=True)

@@ -64,7 +64,7 @@ def _checked(
     valid, overall = summaries.valid[0], tests.reference.unlikeness(context, features)
     by_check = xp.where(checks.wanted, _surprises(checks.statistics(terms[0], valid), valid), -1e9)
     # The features have half of the level, and the checks share the other half.
-    by_features = _places(_surprises(xp.log1p(overall.T), valid)[:, 0], valid)
+    by_features = _places(_surprises(overall.T, valid)[:, 0], valid)
     by_checks = _places(by_check.max(1) - xp.log(len(checks.patterns)), valid) * checks.wanted.any()
     pattern = xp.asarray([*map(int, checks.patterns)])[by_check[0].argmax()]
     pattern = xp.where(by_checks[0] > by_features[0], pattern, int(Pattern.NONE))
@@ -80,9 +80,10 @@ def _places(surprises: Array, valid: Array) -> Array:
 def _surprises(statistics: Array, valid: Array) -> Array:
     """About −log p for each of (slots, checks), up to a constant. It keeps rising past all slots.
 
-    Ranks would not do: a different slot would top each check, and all of them would tie.
+    Ranks would not do: a different slot would top each check, and all of them would tie. A tail
+    that seems lighter than exp(−x) is taken for chance.
     """
     ordered = xp.sort(xp.where(valid[:, None] & ~xp.isnan(statistics), statistics, xp.inf), axis=0)
     low, high = (ordered[(share * (valid.sum() - 1)).astype(int)] for share in _TAIL)
-    scale = (high - low + 0.01) / xp.log((1 - _TAIL[0]) / (1 - _TAIL[1]))
-    return (statistics - low) / scale
+    scale = (high - low) / xp.log((1 - _TAIL[0]) / (1 - _TAIL[1]))
+    return (statistics - low) / xp.maximum(scale, 1)
