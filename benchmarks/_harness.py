@@ -88,5 +88,9 @@ def text(cell):
     return f"{cell:,.0f}" if cell >= 99.95 else f"{cell:#.3g}"
 
 
+def listed(values, form=".2f"):
+    return ", ".join(format(value, form) for value in values)
+
+
 def row(*cells):
     print("|", " | ".join(map(text, cells)), "|", flush=True)

@@ -1,6 +1,6 @@
 """Further models, each with its true θ and its float64 log-likelihood.
 
-`garch` and `random_effects` have shaped the defaults. The other five have not.
+`wrapped_cauchy`, `zero_inflated` and `noisy_autoregression` have not shaped the defaults.
 """
 
 import jax

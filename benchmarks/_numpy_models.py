@@ -1,4 +1,4 @@
-"""NumPy versions of four benchmark models, and the summaries that are usual for them in ABC."""
+"""NumPy versions of some benchmark models, and the summaries that are usual for them in ABC."""
 
 import time
 
@@ -24,6 +24,14 @@ def ma2(rng, theta):
     return noise[2:] + theta["theta1"] * noise[1:-1] + theta["theta2"] * noise[:-2]
 
 
+def wrapped_cauchy(rng, theta):
+    return (theta["mu"] - np.log(theta["rho"]) * rng.standard_cauchy(100)) % (2 * np.pi)
+
+
+def zero_inflated(rng, theta):
+    return rng.poisson(theta["rate"], 200) * (rng.random(200) >= theta["share"])
+
+
 def busy_normal(rng, theta):
     """Takes a millisecond of a core."""
     end = time.process_time() + 1e-3
@@ -44,6 +52,17 @@ def autocovariances(sample):
     return np.array([(sample[lag:] * sample[: len(sample) - lag]).mean() for lag in range(3)])
 
 
+def mean_direction(sample):
+    return np.array([np.cos(sample).mean(), np.sin(sample).mean()])
+
+
+def mean_and_zeros(sample):
+    return np.array([sample.mean(), (sample == 0).mean()])
+
+
+COMPARED = ("normal", "g_and_k", "ma2", "wrapped_cauchy", "zero_inflated")
+"""The last two played no part in choosing the defaults."""
+
 COUNTED = ("normal", "g_and_k", "poisson")
 """Those that `Model.from_numpy` is measured on."""
 
@@ -51,5 +70,7 @@ MODELS = {
     "ma2": (ma2, autocovariances),
     "normal": (normal, mean_and_deviation),
     "g_and_k": (g_and_k, octiles),
+    "wrapped_cauchy": (wrapped_cauchy, mean_direction),
+    "zero_inflated": (zero_inflated, mean_and_zeros),
     "poisson": (poisson, mean_and_deviation),
 }

@@ -1,83 +1,82 @@
-"""How often `fit`'s 95% intervals cover, and their mean widths over the profile likelihood's.
+"""The estimate's RMSE, and the coverage and width of `fit`'s exact 95% intervals.
 
-For g-and-k the yardstick is 2 × 1.96 times the Cramér-Rao bound. The p-value is that of a one-sided
-binomial test of the lowest coverage.
-
-The searches for the slowest models stop once they pass the truth. That leaves the coverage as it
-is, and gives no widths.
+The RMSE is over that of maximum likelihood on the same data sets, and the mean width over that of
+the profile likelihood on the first 60. For g-and-k both yardsticks come from the Cramér-Rao bound.
+The p-value is that of a one-sided binomial test of the lowest coverage. A miss is an end that
+leaves out the truth although its test accepts it. A task with p parameters gets 1/p of the repeats.
 """
 
 import _harness as harness
 import jax
-import jax.numpy as jnp
 import numpy as np
-from _likelihoods import g_and_k_bound, profile_widths
+from _likelihoods import g_and_k_bound, maximum_likelihood, profile_widths
 from _tasks import TASKS, keys
-from rankest_jax.inference._aimed import AimedTest
-from rankest_jax.inference._problem import Problem
-from rankest_jax.inference._request import Request
-from rankest_jax.inference._search import Search, find
 from scipy import stats
 
 import rankest_jax as rk
-from rankest_jax.ranks import highest_accepted
+from rankest_jax._backend.namespace import on_host
+from rankest_jax.inference._checks import problem_of
+from rankest_jax.ranks import highest_accepted, threshold_among
+from rankest_jax.references._tests import Tests
+from rankest_jax.search.readings import aimed_test
 
-SLOWEST = ("alpha_stable", "ricker", "stochastic_volatility")
-
-
-@jax.jit
-def covers(request, truth):
-    problem, point = Problem(request, Problem(request).noise()), request.model.box.to_unit(truth)
-    found = find(problem, Search.of(request, None, None, None), all_modes=True)
-    sought, highest = jnp.append(-point, point), highest_accepted(0.95, request.m)
-
-    def end(index):
-        return AimedTest(problem, found, lambda point: point, index, highest).end(sought[index])
-
-    ends = jax.lax.map(end, jnp.arange(len(sought)))
-    return ends.exist.all() & (ends.heights >= sought).reshape(2, -1).all(0)
+PROFILED = 60
 
 
-def coverage_cells(covered):
-    counts, repeats = np.sum(covered, 0), len(covered)
-    pvalue = stats.binomtest(counts.min(), repeats, 0.95, alternative="less").pvalue
-    return repeats, ", ".join(f"{share:.3f}" for share in counts / repeats), f"{pvalue:.2f}"
+def yardsticks(name, task, model, samples):
+    """The RMSE and the mean width of the likelihood, or None if there is none."""
+    truth = np.float64(task.truth)
+    if name == "g_and_k":
+        bound = g_and_k_bound(truth, len(samples[0]))
+        return bound, 2 * 1.96 * bound
+    if not task.log_likelihood:
+        return None
+    likeliest = [maximum_likelihood(task.log_likelihood, x, truth, model.box) for x in samples]
+    widths = [profile_widths(task.log_likelihood, x, truth, model.box) for x in samples[:PROFILED]]
+    return np.sqrt(np.mean((likeliest - truth) ** 2, 0)), np.mean(widths, 0)
 
 
-def study_coverage(name, task, repeats):
-    model, covered = task.make(), []
-    for key in keys(repeats, seed=3):
-        request = Request.of(key, model, model.simulate(key, task.theta(model)))
-        covered.append(np.asarray(covers(request, np.float32(task.truth))))
-    harness.row(f"`{name}`", *coverage_cells(covered), "", "", "")
+def figures(name, task, model, samples, results):
+    """Cells for the RMSE ratio, the coverage, its p-value, and the width or its ratio."""
+    estimates, low, high = np.transpose([(r.vector, r.low, r.high) for r in results], (1, 0, 2))
+    counts = ((low <= task.truth) & (task.truth <= high)).sum(0)
+    pvalue = stats.binomtest(counts.min(), len(results), 0.95, alternative="less").pvalue
+    rmse, width = "", harness.listed(np.nanmean(high - low, 0), "#.3g") + " (width)"
+    if best := yardsticks(name, task, model, samples):
+        rmse = harness.listed(np.sqrt(np.mean((estimates - task.truth) ** 2, 0)) / best[0])
+        profiled = slice(None if name == "g_and_k" else PROFILED)
+        width = harness.listed(np.nanmean((high - low)[profiled], 0) / best[1])
+    return rmse, harness.listed(counts / len(results), ".3f"), f"{pvalue:.2f}", width
+
+
+@on_host()
+def misses(key, model, data, truth, result):
+    left_out = ~((result.low <= truth) & (truth <= result.high))
+    if not left_out.any():
+        return 0
+    tests, size = Tests(problem_of(key, model, data)), len(truth)
+    slots = aimed_test(tests, np.tile(truth, (size, 1)), np.eye(size), np.zeros(size)).slots
+    accepted = slots.values[:, 0] <= threshold_among(*slots, highest_accepted(0.95, tests.m))
+    return (left_out & accepted).sum()
 
 
 def study(name, task, repeats):
     model, truth = task.make(), np.float64(task.truth)
-    simulate, results, yardsticks = jax.jit(model.simulate), [], []
-    for key in keys(repeats, seed=3):
-        data = simulate(key, task.theta(model))
-        results.append(jax.device_get(rk.fit(key, model, data)))
-        if task.log_likelihood:
-            yardsticks.append(profile_widths(task.log_likelihood, data, truth, model.box))
-    if name == "g_and_k":
-        yardsticks = [2 * 1.96 * g_and_k_bound(truth, len(data))]
-
-    low, high = np.array([(result.low, result.high) for result in results]).transpose(1, 0, 2)
-    widths = np.nanmean(high - low, 0)
-    harness.row(
-        f"`{name}`",
-        *coverage_cells((low <= truth) & (truth <= high)),
-        ", ".join(f"{width:#.3g}" for width in widths),
-        ", ".join(f"{r:.2f}" for r in widths / np.mean(yardsticks, 0)) if yardsticks else "",
-        sum(bool(result.rejected) for result in results),
-    )
+    own, simulate = keys(repeats // len(truth), seed=3), jax.jit(model.simulate)
+    samples, results, missed = [], [], 0
+    for key in own:
+        samples.append(np.asarray(simulate(key, task.theta(model))))
+        results.append(jax.device_get(rk.fit(key, model, samples[-1], progress=False)))
+        missed += misses(key, model, samples[-1], truth, results[-1])
+    counts = f"{missed} of {2 * len(truth) * len(own):,}", sum(not r.ok for r in results)
+    harness.row(f"`{name}`", len(own), *figures(name, task, model, samples, results), *counts)
 
 
 if __name__ == "__main__":
-    larger = TASKS["normal"]._replace(make=lambda: rk.models.normal(500))
-    tasks, repeats = harness.start_study(__doc__, TASKS | {"normal_500": larger}, repeats=500)
-    harness.header("Model", "Repeats", "Coverage", "p-value", "Mean width", "Ratio", "Rejected")
+    small = TASKS["normal"]._replace(make=lambda: rk.models.normal(10))
+    tasks, repeats = harness.start_study(__doc__, TASKS | {"normal_10": small}, repeats=800)
+    harness.header(
+        "Task", "Fits", "RMSE ratio", "Coverage", "p-value", "Width ratio", "Misses", "Not `ok`"
+    )
     for name, task in tasks.items():
-        (study_coverage if name in SLOWEST else study)(name, task, repeats)
-        jax.clear_caches()
+        study(name, task, repeats)

@@ -59,9 +59,11 @@ def measured(job, size):
 
 JOBS = {
     "`fit`, n = {:,}": (long_fit, 10**4, 10**6),
+    "`fit`, n = {:,}, a tenth of that": (long_fit, 10**3, 10**5),
     "`estimate` at m = 20 and `pvalue`, MMD, n = {:,}": (long_mmd, 10**4, 10**5),
     "`region`, n = 500, a grid of {0} × {0}": (fine_grid, 10, 100),
     "`fit`, a regression of 200 rows and {} parameters": (regression, 3, 20),
+    "The same with {} parameters": (regression, 5, 50),
 }
 
 if __name__ == "__main__":

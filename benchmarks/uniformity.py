@@ -6,7 +6,7 @@ Each cell is the p-value of a χ² test of the ranks, and the share of them in t
 import _harness as harness
 import jax
 import numpy as np
-from _tasks import TASKS, keys
+from _tasks import TASKS
 from scipy import stats
 
 import rankest_jax as rk
@@ -15,20 +15,16 @@ M = 20
 
 
 def study(model, truth, repeats):
-    @jax.jit
-    def rank(key):
-        return rk.rank(key, model, model.simulate(key, truth), truth, m=M)
-
-    counts = np.bincount([rank(key) for key in keys(repeats, seed=2)], minlength=M + 1)
+    ranks = rk.coverage(jax.random.key(2), model, truth, repeats=repeats, m=M, progress=False).ranks
+    counts = np.bincount(ranks, minlength=M + 1)
     assert not counts[0]
     return f"{stats.chisquare(counts[1:]).pvalue:.3f}, {counts[:-1].sum() / repeats:.1%}"
 
 
 if __name__ == "__main__":
-    tasks, repeats = harness.start_study(__doc__, TASKS, repeats=1000)
+    tasks, repeats = harness.start_study(__doc__, TASKS, repeats=300)
     harness.header("Model", "Usual n", "n = 5")
     for name, task in tasks.items():
         models = [task.make()] if task.held_out else [task.make(), task.make(5)]
         cells = [study(model, task.theta(model), repeats) for model in models]
         harness.row(f"`{name}`", *[*cells, ""][:2])
-        jax.clear_caches()
