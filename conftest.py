@@ -44,5 +44,7 @@ def quick_compile(request, monkeypatch):
 @pytest.fixture(autouse=True, scope="module")
 def free_compiled_code():
     """Thousands of compiled kernels in one process would exhaust its memory maps."""
+    # A module's fixtures must round as its tests do, whichever test came before them.
+    jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.clear_caches()

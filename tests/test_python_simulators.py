@@ -161,6 +161,8 @@ def test_ctrl_c_stops_a_long_call():
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         return shifted_noise(rng, theta)
 
+    # A process that a shell starts in the background ignores the signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     calls = []
     with pytest.raises(KeyboardInterrupt):
         fit(slow, NOISE)

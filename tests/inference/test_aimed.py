@@ -16,7 +16,7 @@ from hypothesis.extra.numpy import arrays
 from scipy import stats
 
 import rankest_jax as rk
-from rankest_jax._backend import blocking
+from rankest_jax._backend import compiled
 
 DERIVED = {"top": lambda theta: theta["mu"] + 2 * theta["sigma"]}
 
@@ -46,14 +46,25 @@ def test_intervals_cover_and_are_near_the_textbook_ones():
 
 
 @pytest.mark.optimised
-def test_new_data_keys_and_bounds_compile_nothing_and_threads_change_nothing(monkeypatch):
-    expected = fit(normal_data())
+def test_new_data_keys_and_bounds_compile_nothing():
+    fit(normal_data())
     data, key, model = normal_data() + 1, jax.random.key(5), moved(1, 1)
     assert not compiles(lambda: fit(data, model, key))
     assert compiles(lambda: rk.rank(key, model, data, TRUTH, batch_size=7))
-    monkeypatch.setattr(blocking, "CPU", blocking.CPU._replace(is_serial=False))
-    alone = fit(normal_data())
-    np.testing.assert_array_equal([alone.low, alone.high], [expected.low, expected.high])
+
+
+def test_threads_change_nothing(monkeypatch):
+    def in_turn(function, starts):
+        shared.append(len(starts))
+        return map(function, starts)
+
+    model, shared = rk.models.normal(2000), []
+    inputs = KEY, model, model.simulate(KEY, TRUTH), TRUTH
+    rk.reference_values(*inputs)
+    expected = rk.reference_values(*inputs)
+    monkeypatch.setattr(compiled._threads(), "map", in_turn)
+    np.testing.assert_array_equal(rk.reference_values(*inputs), expected)
+    assert max(shared) > 1
 
 
 @pytest.mark.optimised

@@ -15,7 +15,14 @@ OPEN = rk.models.normal(50, bounds={"mu": (-np.inf, np.inf), "sigma": (0, np.inf
 
 @pytest.mark.parametrize(
     ("shift", "scale", "init"),
-    [(0, 1, (0, 1)), (4, 1, (5, 10)), (1e3, 1, (900, 1)), (4, 1e3, (1, 100)), (0, 1e-3, (0, 1))],
+    [
+        (0, 1, (0, 1)),
+        (4, 1, (5, 10)),
+        (1e3, 1, (900, 1)),
+        (4, 1e3, (1, 100)),
+        (3.3, 1e3, (1, 100)),
+        (0, 1e-3, (0, 1)),
+    ],
 )
 def test_infinite_bounds_give_the_textbook_intervals(shift, scale, init):
     data = scale * (np.float64(normal_data()) + shift)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from rankest_jax._backend.algebra import normalised
 from rankest_jax._backend.loops import iterate
 from rankest_jax._backend.namespace import rows_of, select, xp
 from rankest_jax._backend.types import Array, Numeric
@@ -18,6 +19,9 @@ _MODE_REACH = 2
 _NOTICEABLE = 0.25
 # Each end moves out by this over √m of its distance from its mode, for the bumps of the threshold.
 _MARGIN = 0.14
+# As a share of the box. An interval around 0 on an infinite range spans several units, and a small
+# part of that is a large factor in θ.
+_LONGEST_SCALE = 0.25
 
 
 class Start(NamedTuple):
@@ -59,6 +63,11 @@ def first_points(tests: Tests, start: Start, radius: float) -> Array:
     return start.frame.moved(tests.runs, move[:, None])[:, 0]
 
 
+def _distance(height: Array, start: Start, slopes: Array) -> Array:
+    """From the mode. It sets the scale of a walk's steps, its tolerances and its margin."""
+    return xp.minimum(height - start.height, _LONGEST_SCALE * normalised(slopes)[1])
+
+
 def exact_ends(
     tests: Tests, roots: Roots, best: Numeric, targets: Targets, max_rank: int, joint: bool = False
 ) -> Ends:
@@ -71,7 +80,7 @@ def exact_ends(
     def step(last: Walk, start: Start) -> Walk:
         height, slopes = targets.of_ends(last.point, start.end)
         reading = read(tests, last.point, slopes, start.leniency, max_rank, joint)
-        distance = xp.maximum(height - start.height, 1e-3 * start.frame.stride)
+        distance = xp.maximum(_distance(height, start, slopes), 1e-3 * start.frame.stride)
         return advance(tests.runs, last, reading, height, distance, weight)
 
     guess = start.height + radius * start.frame.aim.error
@@ -81,7 +90,7 @@ def exact_ends(
     is_best = xp.repeat(xp.arange(len(roots.point)) == best, targets.ends)
     ended = iterate(step, first._replace(is_met=is_best, going=wanted), start, limit=tests.at_once)
     found = xp.maximum(xp.maximum(ended.best, ended.edge), ended.inner)
-    found += _MARGIN / tests.m**0.5 * (found - start.height)
+    found += _MARGIN / tests.m**0.5 * _distance(found, start, start.frame.slope)
     found = xp.where(wanted & ended.is_met, found, -xp.inf).reshape(-1, targets.ends)
     return Ends(
         heights=found.max(0),
