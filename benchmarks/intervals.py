@@ -72,11 +72,14 @@ def study(name, task, repeats):
     harness.row(f"`{name}`", len(own), *figures(name, task, model, samples, results), *counts)
 
 
-if __name__ == "__main__":
-    small = TASKS["normal"]._replace(make=lambda: rk.models.normal(10))
-    tasks, repeats = harness.start_study(__doc__, TASKS | {"normal_10": small}, repeats=800)
+def table(tasks, repeats):
     harness.header(
         "Task", "Fits", "RMSE ratio", "Coverage", "p-value", "Width ratio", "Misses", "Not `ok`"
     )
     for name, task in tasks.items():
         study(name, task, repeats)
+
+
+if __name__ == "__main__":
+    small = TASKS["normal"]._replace(make=lambda: rk.models.normal(10))
+    table(*harness.start_study(__doc__, TASKS | {"normal_10": small}, repeats=800))

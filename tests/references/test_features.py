@@ -1,10 +1,14 @@
 """The sums behind the default reference, against float64 NumPy at large, odd sizes."""
 
+import itertools
+
 import jax
 import numpy as np
 import pytest
+from scipy import stats
 
 from rankest_jax.features.dependence import serial_count, serial_products
+from rankest_jax.features.lags import correlations, furthest, short_lags, spectra
 from rankest_jax.features.marginals import Marginals
 from rankest_jax.references import _skewness
 
@@ -19,8 +23,7 @@ def serial_oracle(x):
     reach = min(max(len(x) // 4, 1), 32)
     spans = [span for span in (1, 2, 4, 8, 16, 32) if span <= reach]
     size, surplus, bounded = np.log(1 + 2 * x**2) - 0.8, x**2 - 1, x / np.sqrt(1 + x**2)
-    terms = [x * past(x, lag) for lag in range(1, min(reach, 8) + 1)]
-    terms += [x * past(x, span, span) for span in spans[3:]]
+    terms = [x * past(x, span, span) for span in spans[3:]]
     terms += [size * past(size, span, span) for span in spans]
     terms += [surplus * 2 / (2 + past(surplus, 1, span)) for span in spans]
     terms += [bounded * past(bounded, 1), bounded * past(size, 1), size * past(bounded, 1)]
@@ -30,9 +33,24 @@ def serial_oracle(x):
 @pytest.mark.parametrize("length", [3, 4099])
 def test_serial_products(length):
     runs = RNG(0).normal(size=(9, 2, length))
-    expected = [[serial_oracle(series) for series in run] for run in runs]
-    np.testing.assert_allclose(jax.jit(jax.vmap(serial_products))(runs), expected, atol=2e-5)
-    assert serial_count(length) == len(expected[0][0])
+    lags = np.vstack([short_lags(2, length)[1:], [1, 0, furthest(length)]])
+    expected = [
+        [*(run[now, k:] @ run[past, :-k] / length for now, past, k in lags)]
+        + [term for series in run for term in serial_oracle(series)]
+        for run in runs
+    ]
+    found = jax.jit(jax.vmap(serial_products, (0, None)))(runs[:, :, None], lags)
+    np.testing.assert_allclose(found, expected, atol=2e-5)
+    assert serial_count(2, length) == len(expected[0])
+
+
+def test_correlations_at_all_lags_have_a_mean_of_zero_over_the_orders_of_the_rows():
+    values = RNG(0).exponential(size=(2, 6))
+    orders = stats.zscore(values, 1)[:, list(itertools.permutations(range(6)))].swapaxes(0, 1)
+    found = np.asarray(correlations(spectra(orders)))
+    np.testing.assert_allclose(found.mean(0), 0, atol=1e-5)
+    plain = (orders[:, 0, 2:] * orders[:, 1, :-2]).sum(1) / 2
+    np.testing.assert_allclose(found[:, 0, 1, 1], plain - plain.mean(), atol=1e-5)
 
 
 @pytest.mark.parametrize("length", [4099, 2 * 70_001])

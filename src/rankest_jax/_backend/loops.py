@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rankest_jax._backend.autodiff import in_any_batch_member
 from rankest_jax._backend.blocking import ceil_div, map_batches, map_each
 from rankest_jax._backend.keys import is_key
 from rankest_jax._backend.namespace import is_on_host, rows_of, select, xp
@@ -105,7 +106,8 @@ def only_if(flags: Array, function: Callable[[], Tree]) -> Tree:
         return function()
     function = jax.jit(function)
     blank = jax.eval_shape(function)
-    return jax.lax.cond(jnp.any(flags), function, lambda: jax.tree.map(jnp.zeros_like, blank))
+    is_wanted = in_any_batch_member(jnp.any(flags))
+    return jax.lax.cond(is_wanted, function, lambda: jax.tree.map(jnp.zeros_like, blank))
 
 
 def replaced(array: Array, index: Numeric, value: Array) -> Array:

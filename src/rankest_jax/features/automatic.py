@@ -16,14 +16,11 @@ from rankest_jax._backend.namespace import select, xp
 from rankest_jax._backend.tracing import Traced
 from rankest_jax._backend.types import Array, Tree
 from rankest_jax.features.axes import Axes
-from rankest_jax.features.dependence import (
-    cross_products,
-    lagged_cross_products,
-    serial_count,
-    serial_products,
-)
+from rankest_jax.features.dependence import cross_products, serial_count, serial_products
 from rankest_jax.features.directed import Directed
+from rankest_jax.features.lags import short_lags
 from rankest_jax.features.marginals import Marginals
+from rankest_jax.features.neighbours import Neighbours
 from rankest_jax.features.pilot import Pilot
 from rankest_jax.features.rows import Rows
 from rankest_jax.simulation.rough import FEW_COLUMNS, grouped, turned
@@ -113,6 +110,7 @@ def _blocks(rows: Rows) -> list[Block]:
         (_handful_block, rows.is_handful),
         (_marginal_block, rows.is_handful ^ True),
         (_directed_block, rows.has_weights),
+        (_linked_block, rows.links is not None and rows.links.found),
         (_serial_block, dependent),
         (_levels_block, not rows.is_small and dependent & varying),
     ]
@@ -126,22 +124,28 @@ def _handful_block(rows: Rows, wanted: Array) -> Block:
 
 def _marginal_block(rows: Rows, wanted: Array) -> Block:
     count = rows.values.shape[2]
-    products = serial_count(count) if count > FEW_COLUMNS else _cross_count(count)
+    products = serial_count(1, count) if count > FEW_COLUMNS else _cross_count(count)
     overlapping = np.append(rows.marginals.overlapping, _plain(products))
     return Block(_marginal, (rows.cells, rows.marginals), wanted, overlapping, _FLOOR / rows.size)
 
 
 def _directed_block(rows: Rows, wanted: Array) -> Block:
     assert rows.directed is not None
-    return Block(_directed, rows.directed, wanted, _plain(rows.directed.size), _DIRECTED_FLOOR)
+    return Block(_weighted, rows.directed, wanted, _plain(rows.directed.size), _DIRECTED_FLOOR)
+
+
+def _linked_block(rows: Rows, wanted: Array) -> Block:
+    assert rows.links is not None
+    neighbours = rows.links.neighbours
+    return Block(_weighted, neighbours, wanted, _plain(neighbours.size), _DIRECTED_FLOOR)
 
 
 def _serial_block(rows: Rows, wanted: Array) -> Block:
     count, length = rows.values.shape[2:]
     steps = Marginals.of(grouped(xp.diff(rows.values)), _FEW_KNOTS)
-    products = serial_count(length) * (1 if count > FEW_COLUMNS else count)
-    overlapping = np.append(steps.overlapping, _plain(products + _cross_count(count, True)))
-    tuning = rows.cells, rows.marginals, steps
+    products = serial_count(1 if count > FEW_COLUMNS else count, length)
+    overlapping = np.append(steps.overlapping, _plain(products))
+    tuning = rows.cells, rows.marginals, steps, rows.lags
     return Block(_serial, tuning, wanted, overlapping, _FLOOR / rows.size)
 
 
@@ -154,9 +158,8 @@ def _plain(count: int) -> np.ndarray:
     return np.zeros(count, bool)
 
 
-def _cross_count(columns: int, is_lagged: bool = False) -> int:
-    pairs = columns * (columns - 1) // 2 * (columns <= FEW_COLUMNS)
-    return pairs * (4 if is_lagged else 5 if columns == 2 else 3)
+def _cross_count(columns: int) -> int:
+    return columns * (columns - 1) // 2 * (5 if columns == 2 else 3)
 
 
 def _residuals(cells: Cells | None, sample: jax.Array) -> jax.Array:
@@ -181,26 +184,22 @@ def _marginal(_: None, tuning: tuple[Cells | None, Marginals], sample: jax.Array
     if len(values) == 1:
         return features
     usual = marginals.standardise(values)
+    if len(values) <= FEW_COLUMNS:
+        return jnp.append(features, cross_products(usual))
     # In a panel either axis may be time.
-    is_pooled = len(values) > FEW_COLUMNS
-    return jnp.append(
-        features, serial_products(usual.T).mean(0) if is_pooled else cross_products(usual)
-    )
+    return jnp.append(features, serial_products(usual.T[None], short_lags(1, len(values))))
 
 
-def _directed(_: None, directed: Directed, sample: jax.Array) -> jax.Array:
-    return directed(turned(sample, sample.shape))
+def _weighted(_: None, weights: Directed | Neighbours, sample: jax.Array) -> jax.Array:
+    return weights(turned(sample, sample.shape))
 
 
 def _serial(
-    _: None, tuning: tuple[Cells | None, Marginals, Marginals], sample: jax.Array
+    _: None, tuning: tuple[Cells | None, Marginals, Marginals, Array], sample: jax.Array
 ) -> jax.Array:
-    cells, marginals, steps = tuning
+    cells, marginals, steps, lags = tuning
     usual = marginals.standardise(_residuals(cells, sample))
-    products = serial_products(usual)
-    products = products.mean(0) if len(usual) > FEW_COLUMNS else products.ravel()
-    if 1 < len(usual) <= FEW_COLUMNS:
-        products = jnp.append(products, lagged_cross_products(usual))
+    products = serial_products(usual[None] if len(usual) > FEW_COLUMNS else usual[:, None], lags)
     return jnp.append(steps(grouped(jnp.diff(turned(sample, sample.shape)))), products)
 
 

@@ -37,6 +37,8 @@ _MOST_GROWTH, _MOST_SHRINKING = 8, 30
 _FAR = 5
 # A squared change of the cells that is too slight to count.
 _SLIGHT = 0.3
+# As a share of a plain squared change: less than this may be no change at all.
+_FAINT = 0.15
 
 
 class Axes(NamedTuple):
@@ -46,10 +48,18 @@ class Axes(NamedTuple):
     """(members, axes, 2, pairs, ...): the runs of the last round."""
     succeeded: Array
     structure: Structure
+    products: Array
+    """Between the changes that features for that structure would see. A plain one has 1."""
     following: Array
     """The axes for a further round."""
     rounds: Array
     going: Array
+
+    @property
+    def faintest(self) -> tuple[Array, Array]:
+        """Whether some blend of the axes seems to change nothing, and that blend."""
+        values, vectors = xp.linalg.eigh(self.products)
+        return values[:, 0] < _FAINT, (vectors.mT @ self.axes)[:, 0]
 
 
 def find_axes(runs: Runs, points: Array, pilot: Description) -> Axes:
@@ -65,6 +75,7 @@ def find_axes(runs: Runs, points: Array, pilot: Description) -> Axes:
         samples=xp.zeros(shape + runs.sample.shape, runs.sample.dtype),
         succeeded=xp.zeros(shape, bool),
         structure=pilot.structure,
+        products=0 * first,
         following=first,
         rounds=xp.zeros(members, int),
         going=xp.ones(members, bool),
@@ -85,13 +96,15 @@ def _round(runs: Runs, last: Axes, points: Array, pilot: Description) -> Axes:
     features = marginal / pilot.spread[:, None, None, None], serial, cell_terms(values)
     marginal, serial, cells = (select(paired, f[:, :, 1] - f[:, :, 0], 0) for f in features)
     varying = last.structure.varying | _cells_move(cells, paired, pilot.freedom)
-    dependent = last.structure.dependent | _dependence_moves(serial, paired)
+    dependent = last.structure.dependent | dependence_moves(serial, paired)
 
     cells = select(varying, cells, 0)
     noise = masked_mean(squared_norm(cells - masked_mean(cells, paired, 2)[:, :, None]), paired, 2)
     scale = 2 / xp.maximum(sides.spans, 0.1) / xp.sqrt(_PLAIN + _NOISE_SHARE * noise)
     changes = xp.concatenate([marginal, serial, cells], -1) * scale[..., None, None]
-    following, is_good = _turned(axes, _mean_products(changes.astype(float), paired))
+    products = _mean_products(changes, paired)
+    following, is_good = _turned(axes, products)
+    unordered = xp.concatenate([marginal, cells], -1) * scale[..., None, None]
 
     # Far off, the compressed features say little. So such axes are first cut back by themselves.
     distance = xp.exp(
@@ -106,6 +119,7 @@ def _round(runs: Runs, last: Axes, points: Array, pilot: Description) -> Axes:
         samples=samples,
         succeeded=succeeded,
         structure=Structure(varying, dependent),
+        products=select(dependent, products, _mean_products(unordered, paired)),
         following=rounded_axes(following),
         rounds=last.rounds + 1,
         going=~is_good & (last.rounds + 1 < _ROUNDS),
@@ -129,7 +143,8 @@ def _cells_move(changes: Array, paired: Array, freedom: Array) -> Array:
     return agreement > xp.minimum(chance, 0.8)
 
 
-def _dependence_moves(changes: Array, paired: Array) -> Array:
+def dependence_moves(changes: Array, paired: Array) -> Array:
+    """Whether some axis changes some scaled correlation."""
     mean = masked_mean(changes, paired, 2)
     variance = masked_mean((changes - mean[:, :, None]) ** 2, paired, 2).mean(-1) / (PAIRS - 1)
     return ((abs(mean).max(-1) > 1 + 4 * xp.sqrt(variance)) & paired.all(2)).any(1)
@@ -143,7 +158,7 @@ def _mean_products(changes: Array, paired: Array) -> Array:
         return total @ total.mT - flat @ flat.mT
 
     count = across_keys(paired[..., None].astype(float))
-    products = finite(across_keys(changes) / xp.maximum(count, 1))
+    products = finite(across_keys(changes.astype(float)) / xp.maximum(count, 1))
     # An axis with too few runs to judge stays as it is.
     is_known = paired.sum(2) > 1
     return xp.where(is_known[:, None] & is_known[..., None], products, xp.eye(paired.shape[1]))

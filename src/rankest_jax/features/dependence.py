@@ -8,53 +8,55 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rankest_jax._backend.types import Numeric
+from rankest_jax._backend.types import Array, Numeric
+from rankest_jax.features.lags import furthest, short_lags
 from rankest_jax.features.marginals import squash
 
-_SINGLE_LAGS = 8
 _LONGEST_BLOCK = 32
 
 
-def serial_count(length: int) -> int:
-    """How many features `serial_products` gives for each series."""
-    reach = _reach(length)
-    return min(_SINGLE_LAGS, reach) + max(reach.bit_length() - 3, 0) + 2 * reach.bit_length() + 3
+def serial_count(count: int, length: int) -> int:
+    """How many features `serial_products` gives for so many series."""
+    spans = _reach(length).bit_length()
+    return len(short_lags(count, length)) + count * (max(spans - 3, 0) + 2 * spans + 3)
 
 
 def _reach(length: int) -> int:
     return min(max(length // 4, 1), _LONGEST_BLOCK)
 
 
-def serial_products(series: jax.Array) -> jax.Array:
-    """Mean products of each series in (count, length) with its own past: (count, features).
+def serial_products(series: jax.Array, lags: Array) -> jax.Array:
+    """Mean products of (count, copies, length) series with their past. Copies are pooled.
 
-    Single lags give the short autocorrelations, and means over lags 1, 2–3, 4–7, … the long ones
+    `lags` give single correlations. Means over lags 1, 2–3, 4–7, … give the long autocorrelations
     and those of the volatility. A square over the mean of recent squares is the score of a variance
     that follows them. Mixed products at lag 1 see a curved dependence.
     """
-    reach = _reach(series.shape[1])
+    reach, most = _reach(series.shape[2]), furthest(series.shape[2])
     size, surplus, bounded = _size(series), series**2 - 1, squash(series)
-    delayed = functools.partial(_delayed, reach=reach)
+    delayed, history = functools.partial(_delayed, reach=reach), _padded(series, most)
+
+    def at_lag(lag: jax.Array) -> jax.Array:
+        now, past = (lag[0], lag[1]) if len(series) > 1 else (0, 0)
+        return (series[now] * _before(history[past], lag[2], most)).mean()
 
     # Loops compile one kernel for all their lags, and keep the work in the cache.
     def by_span(now: jax.Array, past: Callable[[jax.Array, Any], jax.Array]) -> jax.Array:
         """`now` times `past(means, span)`, for its running means over spans 1, 2, 4, …"""
 
         def double(means: jax.Array, span: Numeric) -> tuple[jax.Array, jax.Array]:
-            return (means + delayed(means, span)) / 2, _means(now * past(means, span))
+            return (means + delayed(means, span)) / 2, (now * past(means, span)).mean((1, 2))
 
         return jax.lax.scan(double, now, 2 ** np.arange(reach.bit_length()))[1]
 
-    lags, history = 1 + np.arange(min(_SINGLE_LAGS, reach)), _padded(series, reach)
     mixed = _mixed(bounded, size, delayed(bounded, 1), delayed(size, 1))
     products = [
-        jax.lax.map(lambda lag: _means(series * _before(history, lag, reach)), lags),
         by_span(series, delayed)[3:],
         by_span(size, delayed),
         by_span(surplus, lambda means, _: 2 / (2 + delayed(means, 1))),
-        _means(jnp.stack([now * before for now, before in mixed])),
+        jnp.stack([now * before for now, before in mixed]).mean((2, 3)),
     ]
-    return jnp.concatenate(products).T
+    return jnp.append(jax.lax.map(at_lag, lags), jnp.concatenate(products).T)
 
 
 def cross_products(columns: jax.Array) -> jax.Array:
@@ -64,14 +66,7 @@ def cross_products(columns: jax.Array) -> jax.Array:
     pairs = [(columns[first], columns[second]), (size[first], size[second])]
     mixed = _mixed(bounded[first], size[first], bounded[second], size[second])
     pairs += mixed if count == 2 else mixed[:1]
-    return _means(jnp.concatenate([left * right for left, right in pairs]))
-
-
-def lagged_cross_products(columns: jax.Array) -> jax.Array:
-    """Mean products of each row of (count, length) with the others, one and two steps earlier."""
-    now, other = np.nonzero(~np.eye(len(columns), dtype=bool))
-    products = [columns[now] * _delayed(columns, lag, lag)[other] for lag in (1, 2)]
-    return _means(jnp.concatenate(products))
+    return jnp.concatenate([left * right for left, right in pairs]).mean(1)
 
 
 def _mixed(
@@ -92,12 +87,8 @@ def _delayed(series: jax.Array, lag: Numeric, reach: int) -> jax.Array:
 
 def _padded(series: jax.Array, reach: int) -> jax.Array:
     # XLA vectorises slices of one padded array, but not a pad, which constant zeros would become.
-    return jnp.hstack([0 * series[:, :reach], series])
+    return jnp.concatenate([0 * series[..., :reach], series], -1)
 
 
 def _before(padded: jax.Array, lag: Numeric, reach: int) -> jax.Array:
-    return jax.lax.dynamic_slice_in_dim(padded, reach - lag, padded.shape[1] - reach, axis=1)
-
-
-def _means(values: jax.Array) -> jax.Array:
-    return values.mean(-1)
+    return jax.lax.dynamic_slice_in_dim(padded, reach - lag, padded.shape[-1] - reach, axis=-1)

@@ -62,7 +62,7 @@ class Directed(NamedTuple):
             draws = runs.draw(
                 numbers, sides.vectors[:, :, :, None], last.going[:, None, None, None]
             )
-            residuals = _usual(cells.residuals(turned(draws.samples, runs.sample.shape)))
+            residuals = usual(cells.residuals(turned(draws.samples, runs.sample.shape)))
             fresh = _sums(residuals, draws.succeeded.all(2), is_followed)
             sums = _Sums(*(old + new for old, new in zip(last.sums, fresh, strict=True)))
             return _Learning(sums, last.going & _weights(sums, varying)[2])
@@ -71,7 +71,7 @@ class Directed(NamedTuple):
         level, spread, _ = _weights(sums, varying)
         covariance = None
         if 1 < pilot.shape[2] <= _WHITENED_COLUMNS:
-            precision = _precision(_usual(pilot))[:, None]
+            precision = _precision(usual(pilot))[:, None]
             level = precision @ level
             if is_followed:
                 covariance = precision @ sums.covariance @ precision
@@ -86,7 +86,7 @@ class Directed(NamedTuple):
 
     def __call__(self, values: jax.Array) -> jax.Array:
         """The features of one member's values. Each has a standard deviation of about 1 or less."""
-        residuals = _usual(self.cells(values))
+        residuals = usual(self.cells(values))
         # The plain powers are best for normal noise, and the bounded ones for heavy tails.
         shapes = [residuals, *[1.7 * squash(residuals)] * (len(self.level) <= _ROBUST_PARAMETERS)]
         terms = [(self.level, shape) for shape in shapes]
@@ -96,7 +96,7 @@ class Directed(NamedTuple):
         return jnp.concatenate([w.reshape(len(w), -1) @ term.ravel() for w, term in terms])
 
 
-def _usual(residuals: Array) -> Array:
+def usual(residuals: Array) -> Array:
     return xp.clip(residuals, -_USUAL, _USUAL)
 
 

@@ -16,6 +16,8 @@ _VALUES, _FEWEST_RUNS, _MOST_RUNS = 1000, 20, 100
 class Pilot(NamedTuple):
     samples: Array
     """(members, runs, ...). A run that failed is replaced by one that did not."""
+    own: Array
+    """False for such a repeat."""
     description: Description
 
     @classmethod
@@ -23,7 +25,7 @@ class Pilot(NamedTuple):
         length = runs.sample.shape[0] if runs.sample.shape else 1
         count = min(max(_VALUES // length // 10 * 10, _FEWEST_RUNS), _MOST_RUNS)
         samples, own = pilot_runs(runs, vectors, count)
-        return cls(samples, Description.of(excerpt(frozen(samples), runs.sample.shape), own))
+        return cls(samples, own, Description.of(excerpt(frozen(samples), runs.sample.shape), own))
 
 
 def pilot_runs(

@@ -2,18 +2,25 @@
 
 from typing import NamedTuple, Self
 
+import numpy as np
+
+from rankest_jax._backend.autodiff import frozen
 from rankest_jax._backend.loops import may_hold
-from rankest_jax._backend.namespace import select, xp
+from rankest_jax._backend.namespace import masked_mean, rows_of, select, xp
 from rankest_jax._backend.types import Array
-from rankest_jax.features.axes import Axes
+from rankest_jax.features.axes import Axes, dependence_moves
 from rankest_jax.features.directed import Directed
+from rankest_jax.features.lags import correlations, furthest, learnt_lags, spectra
+from rankest_jax.features.links import MOST_CELLS, Links, evidence, find_links, may_be_linked
 from rankest_jax.features.marginals import Marginals, knot_count
 from rankest_jax.features.pairs import Sides
 from rankest_jax.features.pilot import Pilot, pilot_runs
-from rankest_jax.simulation.rough import FEW_COLUMNS, HANDFUL, grouped, turned
+from rankest_jax.simulation.rough import FEW_COLUMNS, HANDFUL, compressed, grouped, turned, white
 from rankest_jax.simulation.runs import Runs
-from rankest_jax.simulation.structure import Cells, Structure
+from rankest_jax.simulation.structure import Cells, Structure, is_correlated
 
+# Lags are learnt from at most so many columns.
+_HEAD_COLUMNS = 32
 # The runs behind each cell's centre and scale, unless they would hold more than so many numbers.
 _CELL_RUNS, _CELL_VALUES = 100, 2**22
 
@@ -29,21 +36,58 @@ class Rows(NamedTuple):
     marginals: Marginals
     """Of the residuals."""
     directed: Directed | None = None
+    lags: Array = None
+    """None if the rows of no member depend on earlier ones."""
+    links: Links | None = None
 
     @classmethod
     def of(cls, runs: Runs, points: Array, pilot: Pilot, axes: Axes) -> Self:
         values = turned(pilot.samples, runs.sample.shape)
         structure = _stated(runs.model.stated_rows, axes.structure, values.shape[3])
-        cells = _cells(runs, points, values, structure.varying)
+        more, own = _more_runs(runs, points, pilot, structure.varying)
+        cells = _cells(values, more, structure.varying)
         residuals = values if cells is None else cells.residuals(values)
         groups = grouped(residuals)
         knots = knot_count(groups.shape[2], groups.shape[3], points.shape[1])
         rows = cls(values, structure, cells, Marginals.of(groups, knots))
+        if values.shape[3] > 1 and runs.model.stated_rows in (None, "series"):
+            rows = rows._with_dependence(runs, points, more, own, axes)
         if cells is None or not may_hold(rows.has_weights):
             return rows
         every, sides = xp.ones(len(points), bool), Sides.of(runs, points, axes.axes)
         flags = every & structure.varying, every & rows.has_weights
         return rows._replace(directed=Directed.of(runs, sides, cells, residuals, *flags))
+
+    def _with_dependence(
+        self, runs: Runs, points: Array, values: Array, own: Array, axes: Axes
+    ) -> Self:
+        """Lags and links, given runs at θ. Rough features see only the shortest lags."""
+        values, (varying, dependent) = self._white(values), self.structure
+        power, is_blind = spectra(values), axes.faintest[0]
+        lagged, lags, links = correlations(power), None, None
+        dependent |= is_correlated(self._near(lagged), own)
+        if may_hold(dependent | is_blind):
+            sides = spectra(self._white(turned(axes.samples, runs.sample.shape)))
+            paired, moved = axes.succeeded.all(2), self._near(correlations(sides))
+            dependent |= is_blind & dependence_moves(moved[:, :, 1] - moved[:, :, 0], paired)
+            lags = learnt_lags(masked_mean(power, own, 1), sides, paired, self.values.shape[3])
+        if runs.model.stated_rows:
+            return self._replace(lags=lags)
+        if may_be_linked(runs):
+            signs = evidence(values, lagged, own, dependent)
+            links = find_links(runs.frozen(), frozen(points), axes, signs, dependent)
+        return self._replace(structure=Structure(varying, dependent), lags=lags, links=links)
+
+    def _near(self, lagged: Array) -> Array:
+        return lagged[..., : furthest(self.values.shape[3])].reshape(*lagged.shape[:-3], -1)
+
+    def _white(self, values: Array) -> Array:
+        """The residuals of the first rows and columns."""
+        head = np.s_[..., :_HEAD_COLUMNS, :MOST_CELLS]
+        values, marginals = frozen(values)[head], Cells(*frozen(self.marginals[:2]))
+        for cells in filter(None, [frozen(self.cells), marginals]):
+            values = rows_of(cells, head).residuals(values)
+        return white(compressed(values))
 
     @property
     def size(self) -> int:
@@ -73,16 +117,22 @@ def _stated(rows: str | None, found: Structure, length: int) -> Structure:
     return found if rows is None else Structure(rows == "independent", rows == "series")
 
 
-def _cells(runs: Runs, points: Array, values: Array, varying: Flag) -> Cells | None:
+def _more_runs(runs: Runs, points: Array, pilot: Pilot, varying: Flag) -> tuple[Array, Array]:
+    """The pilot's values and, where rows vary, further ones; and which are runs of their own."""
+    made, most = pilot.own.shape[1], min(_CELL_RUNS, _CELL_VALUES // runs.sample.size // 10 * 10)
+    if most <= made or not may_hold(varying):
+        return turned(pilot.samples, runs.sample.shape), pilot.own
+    wanted = (xp.ones(len(points), bool) & varying)[:, None]
+    more = pilot_runs(runs, runs.space.vector(points), most - made, first=made, wanted=wanted)
+    samples, own = (xp.concatenate(parts, 1) for parts in zip(pilot[:2], more, strict=True))
+    return turned(samples, runs.sample.shape), own
+
+
+def _cells(values: Array, more: Array, varying: Flag) -> Cells | None:
     """For each cell where rows vary. Elsewhere pooled columns get a common scale."""
     is_pooled = values.shape[2] > FEW_COLUMNS
     if not may_hold(varying):
         return Cells.of_columns(values) if is_pooled else None
     unchanged = Cells(0 * values[:, 0, :, :1], 0 * values[:, 0, :, :1] + 1)
     plain = Cells.of_columns(values) if is_pooled else unchanged
-    wanted, made = xp.ones(len(points), bool) & varying, values.shape[1]
-    if (more := min(_CELL_RUNS, _CELL_VALUES // runs.sample.size // 10 * 10) - made) > 0:
-        vectors = runs.space.vector(points)
-        samples, _ = pilot_runs(runs, vectors, more, first=made, wanted=wanted[:, None])
-        values = xp.concatenate([values, turned(samples, runs.sample.shape)], 1)
-    return select(wanted, Cells.of(values), plain)
+    return select(xp.ones(len(values), bool) & varying, Cells.of(more), plain)

@@ -57,31 +57,41 @@ def compressed(values: Array) -> Array:
     return xp.arcsinh(xp.clip(values, -1e18, 1e18))
 
 
+def white(values: Array) -> Array:
+    """Each column of each run, with a mean of 0 and a variance of 1."""
+    return _standardised(values)[2]
+
+
 def rough_features(values: Array) -> Rough:
     """Of values that have been standardised and `compressed`."""
     count, length = values.shape[-2:]
     groups = grouped(values)
-    mean, deviation, white = _standardised(groups)
-    size, bell = abs(white), 1 / (1 + 2 * white * white)
-    shapes = [_mean_product(white, size), _mean_product(white, bell), size.mean(-1), bell.mean(-1)]
+    mean, deviation, scores = _standardised(groups)
+    size, bell = abs(scores), 1 / (1 + 2 * scores * scores)
+    shapes = [
+        _mean_product(scores, size),
+        _mean_product(scores, bell),
+        size.mean(-1),
+        bell.mean(-1),
+    ]
     marginal = [mean, xp.log(deviation), *shapes, groups.min(-1), groups.max(-1)]
 
     if count > FEW_COLUMNS:
-        across = white.reshape(values.shape)
-        mean, deviation, white = _standardised(values)
-        size, totals = abs(white), across.mean(-2, keepdims=True)
+        across = scores.reshape(values.shape)
+        mean, deviation, scores = _standardised(values)
+        size, totals = abs(scores), across.mean(-2, keepdims=True)
         neighbours = _mean_product(across[..., 1:, :], across[..., :-1, :]).mean(-1, keepdims=True)
         marginal += [mean, xp.log(deviation), _mean_product(totals, totals), neighbours]
     first, second = np.triu_indices(count if count <= FEW_COLUMNS else 0, 1)
-    marginal.append(_mean_product(white[..., first, :], white[..., second, :]))
+    marginal.append(_mean_product(scores[..., first, :], scores[..., second, :]))
 
-    size = _standardised(size)[2]
-    serial = [_lagged(white, white, _LAGS), _lagged(size, size, _SIZE_LAGS)]
+    size = white(size)
+    serial = [_lagged(scores, scores, _LAGS), _lagged(size, size, _SIZE_LAGS)]
     if count > FEW_COLUMNS:
         serial = [part.mean(-2, keepdims=True) * count**0.5 for part in serial]
     elif count > 1:
         ahead, behind = np.append(first, second), np.append(second, first)
-        serial.append(_lagged(white[..., ahead, :], white[..., behind, :], (1, 2)))
+        serial.append(_lagged(scores[..., ahead, :], scores[..., behind, :], (1, 2)))
     flat = [part.reshape(*part.shape[:-2], math.prod(part.shape[-2:])) for part in serial]
     return Rough(xp.concatenate(marginal, -1), xp.concatenate(flat, -1) * length**0.5)
 

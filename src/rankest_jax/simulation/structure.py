@@ -90,13 +90,13 @@ class Description(NamedTuple):
         length = values.shape[-1]
         columns, cells = Cells.of_columns(values), Cells.of(values)
 
-        varying = _rows_vary(compressed(columns.residuals(values)), own) | (length == 1)
+        # Rows vary if separate runs agree on which of them are high, or far out.
+        terms = cell_terms(compressed(columns.residuals(values)))
+        varying = (agreement(cosines(terms), own) > SIGNIFICANT) | (length == 1)
         cells = select(varying, cells, columns)
         residuals = compressed(cells.residuals(values))
         marginal, serial = rough_features(residuals)
-        mean = masked_mean(serial, own, 1)
-        variance = xp.maximum(masked_mean((serial - mean[:, None]) ** 2, own, 1), 1)
-        dependent = (mean**2 * own.sum(1)[:, None] > SIGNIFICANT**2 * variance).any(1)
+        dependent = is_correlated(serial, own)
         # One changed row moves a marginal feature by about 1/rows, even where none varies.
         spread = xp.hypot(marginal.std(1), 0.3 / values.shape[-1] ** 0.75)
         freedom = 1 / masked_mean(*_flat_pairs(cosines(cell_terms(residuals)) ** 2, own), 1).clip(
@@ -128,10 +128,17 @@ def _flat_pairs(values: Array, usable: Array) -> tuple[Array, Array]:
     return values.reshape(len(values), -1), distinct_pairs(usable).reshape(len(values), -1)
 
 
-def _rows_vary(values: Array, usable: Array) -> Array:
-    """Whether separate runs agree on which rows are high, or far out.
+def agreement(products: Array, usable: Array) -> Array:
+    """In standard errors: the mean of `products` between separate runs.
 
     Dividing by the root of the sum of squares is valid whatever the dependence within a run.
     """
-    agreement = xp.where(distinct_pairs(usable), cosines(cell_terms(values)), 0)
-    return agreement.sum((1, 2)) > SIGNIFICANT * xp.sqrt(2 * (agreement**2).sum((1, 2))) + 1e-6
+    products = xp.where(distinct_pairs(usable), products, 0)
+    return products.sum((1, 2)) / (xp.sqrt(2 * (products**2).sum((1, 2))) + 1e-6)
+
+
+def is_correlated(serial: Array, usable: Array) -> Array:
+    """Whether any of the scaled correlations of (members, runs) has a mean clear of 0."""
+    mean = masked_mean(serial, usable, 1)
+    variance = xp.maximum(masked_mean((serial - mean[:, None]) ** 2, usable, 1), 1)
+    return (mean**2 * usable.sum(1)[:, None] > SIGNIFICANT**2 * variance).any(1)
