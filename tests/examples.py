@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import pytest
 from jax.scipy.stats import norm
 
 import rankest_jax as rk
@@ -13,6 +14,9 @@ STATED_NORMAL = rk.Model(NORMAL.simulate, NORMAL.bounds, rows="iid")
 TRUTH = {"mu": -4.0, "sigma": 3.0}
 MMD = rk.references.mmd()
 REPORT_MMD = rk.references.mmd(rk.kernels.rbf(1.0))
+for_cpu_blocks = pytest.mark.skipif(
+    "jax.default_backend() != 'cpu'", reason="An accelerator takes larger blocks, on one thread."
+)
 
 
 def normal_log_likelihood(theta, sample):

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import oracles
 import pytest
-from examples import KEY, NORMAL, TRUTH, compiles, normal_data
+from examples import KEY, NORMAL, TRUTH, compiles, for_cpu_blocks, normal_data
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -53,6 +53,7 @@ def test_new_data_keys_and_bounds_compile_nothing():
     assert compiles(lambda: rk.rank(key, model, data, TRUTH, batch_size=7))
 
 
+@for_cpu_blocks
 def test_threads_change_nothing(monkeypatch):
     def in_turn(function, starts):
         shared.append(len(starts))

@@ -57,11 +57,15 @@ def test_200_short_series_show_a_shift_of_five_standard_errors():
     assert rk.region(KEY, model, data, grid=grid).mask.tolist() == [False, True, False]
 
 
-def test_data_is_rounded_as_the_simulator_rounds():
+@pytest.mark.optimised
+@pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])
+@pytest.mark.parametrize("interface", [lambda call: call, jax.jit], ids=["eager", "jit"])
+def test_data_is_rounded_as_the_simulator_rounds(dtype, interface):
     def simulate(key, theta):
-        return (0.1 * jax.random.bernoulli(key, theta["p"], (20,))).astype("float16")
+        return (0.1 * jax.random.bernoulli(key, theta["p"], (20,))).astype(dtype)
 
-    model, data = rk.Model(simulate, {"p": (0, 1)}), np.full(20, 0.1)
-    largest = rk.references.custom(lambda theta, x: x.max())
-    values = rk.reference_values(KEY, model, data, {"p": 0.9}, m=5, reference=largest)
-    assert values.tolist() == [float(np.float16(0.1))] * 5
+    def values(data):
+        return rk.reference_values(KEY, model, data, {"p": 0.9}, m=5, reference=largest)
+
+    model, largest = rk.Model(simulate, {"p": (0, 1)}), rk.references.custom(lambda t, x: x.max())
+    assert interface(values)(np.full(20, 0.1)).tolist() == [float(dtype(0.1))] * 5

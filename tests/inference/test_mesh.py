@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from examples import KEY, MMD, NORMAL, TRUTH, normal_data
+from examples import KEY, MMD, NORMAL, TRUTH, for_cpu_blocks, normal_data
 from two_processes import results
 
 import rankest_jax as rk
@@ -52,6 +52,7 @@ def test_counts_that_do_not_divide_evenly_samples_and_a_gradient():
 
 
 @pytest.mark.parametrize("interface", [lambda call: call, jax.jit], ids=["eager", "jit"])
+@for_cpu_blocks
 def test_each_device_makes_only_its_share_of_the_runs(interface):
     def count(key):
         runs.append(key.tobytes())

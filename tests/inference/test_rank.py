@@ -13,6 +13,7 @@ from examples import (
     TRUTH,
     compiles,
     failing_on_large_means,
+    for_cpu_blocks,
     normal_data,
     normal_log_likelihood,
 )
@@ -145,6 +146,7 @@ def test_a_statistic_with_custom_derivatives_compiles_once():
         assert bool(count) == is_first
 
 
+@for_cpu_blocks
 def test_memory_does_not_grow_with_m_times_n():
     model = rk.models.normal(100_000)
     rank = jax.jit(lambda data: rk.rank(KEY, model, data, TRUTH, m=1000))

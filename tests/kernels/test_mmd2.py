@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import oracles
 import pytest
+from examples import for_cpu_blocks
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -190,6 +191,7 @@ def test_first_and_second_derivatives_in_the_bandwidth(float64):
 
 @pytest.mark.parametrize(("name", "columns"), [("rbf", 1), ("rbf", 4), ("function", 4)])
 @pytest.mark.optimised
+@for_cpu_blocks
 def test_memory_is_linear_in_the_rows(name, columns):
     def scratch(rows):
         x = jax.ShapeDtypeStruct((4, rows, columns), np.float32)

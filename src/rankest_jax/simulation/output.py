@@ -57,7 +57,7 @@ class Output:
     def rounded(self, sample: Array) -> Array:
         """`sample` with the rounding and the type of a simulated one."""
         if jnp.issubdtype(self.dtype, jnp.floating):
-            sample = sample.astype(jax.dtypes.canonicalize_dtype(self.dtype))
+            sample = kept_rounded(sample.astype(jax.dtypes.canonicalize_dtype(self.dtype)))
         return sample.astype(self.sample.dtype)
 
     def _check(self, array: Array) -> None:
@@ -73,3 +73,10 @@ class Output:
                 "data is complex, but the simulator returns real numbers. Simulate both parts, or "
                 "pass data.real."
             )
+
+
+def kept_rounded(array: Array) -> Array:
+    """XLA may skip a cast to 16 bits that is widened again. If it did so for the runs and not for
+    the data, the data would stand out."""
+    is_narrow = jnp.issubdtype(array.dtype, jnp.floating) and array.dtype.itemsize < 4
+    return jax.lax.optimization_barrier(array) if is_narrow and is_traced(array) else array

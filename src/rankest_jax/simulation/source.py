@@ -13,7 +13,7 @@ from rankest_jax._backend.keys import fixed_key, key_from_words, numbered_keys
 from rankest_jax._backend.tracing import Traced
 from rankest_jax._backend.types import Array, Key, Tree
 from rankest_jax.simulation.arguments import Arguments
-from rankest_jax.simulation.output import Output
+from rankest_jax.simulation.output import Output, kept_rounded
 from rankest_jax.simulation.parameters import Layout, Theta
 from rankest_jax.simulation.python import PythonSimulator
 
@@ -89,7 +89,7 @@ class Source:
             raise TypeError(
                 f"The simulator must return one array, shaped like the data; got {type(run)}."
             )
-        return jnp.asarray(run)
+        return kept_rounded(jnp.asarray(run))
 
 
 def traced_constraint(constraint: Constraint | None, layout: Layout) -> Traced | None:
