@@ -34,9 +34,9 @@ def groups(cells):
     return rk.Model(simulate, {"tau": (0, 5), "sigma": (0.1, 5)}, args=cells)
 
 
-def fits(model, truth, **options):
+def fits(model, truth):
     """The estimates, and the widths of the intervals."""
-    results = [rk.fit(key, model, model.simulate(key, truth), **options) for key in KEYS]
+    results = [rk.fit(key, model, model.simulate(key, truth)) for key in KEYS]
     return np.array([r.vector for r in results]), np.array([r.high - r.low for r in results])
 
 

@@ -87,8 +87,7 @@ class Directed(NamedTuple):
     def __call__(self, values: jax.Array) -> jax.Array:
         """The features of one member's values. Each has a standard deviation of about 1 or less."""
         residuals = usual(self.cells(values))
-        # The plain powers are best for normal noise, and the bounded ones for heavy tails.
-        shapes = [residuals, *[1.7 * squash(residuals)] * (len(self.level) <= _ROBUST_PARAMETERS)]
+        shapes = [residuals, *[bounded(residuals)] * (len(self.level) <= _ROBUST_PARAMETERS)]
         terms = [(self.level, shape) for shape in shapes]
         terms += [(self.spread, shape**2 - 1) for shape in shapes]
         if self.covariance is not None:
@@ -98,6 +97,11 @@ class Directed(NamedTuple):
 
 def usual(residuals: Array) -> Array:
     return xp.clip(residuals, -_USUAL, _USUAL)
+
+
+def bounded(residuals: jax.Array) -> jax.Array:
+    """Plain residuals are best for normal noise, and these for heavy tails."""
+    return 1.7 * squash(residuals)
 
 
 def _norm(weights: Array) -> Array:

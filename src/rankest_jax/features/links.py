@@ -5,7 +5,7 @@ import math
 from typing import NamedTuple
 
 from rankest_jax._backend.loops import iterate, may_hold
-from rankest_jax._backend.namespace import masked_mean, select, xp
+from rankest_jax._backend.namespace import select, xp
 from rankest_jax._backend.types import Array
 from rankest_jax.features.axes import Axes
 from rankest_jax.features.lags import correlations, spectra
@@ -14,7 +14,7 @@ from rankest_jax.features.pairs import Sides
 from rankest_jax.features.pilot import pilot_runs
 from rankest_jax.simulation.rough import FEW_COLUMNS, HANDFUL, compressed, turned, white
 from rankest_jax.simulation.runs import Runs
-from rankest_jax.simulation.structure import SIGNIFICANT, Cells, agreement, distinct_pairs
+from rankest_jax.simulation.structure import SIGNIFICANT, Cells, agreement, mean_between_runs
 
 MOST_CELLS, _MOST_PARAMETERS = 2048, 16
 """Links are sought among all pairs of cells, and learnt along every axis."""
@@ -59,9 +59,9 @@ def evidence(values: Array, lagged: Array, usable: Array, is_series: Array) -> A
         flat = parts.reshape(members, count, -1)
         return flat @ flat.mT
 
-    plain, pairs = products(values), distinct_pairs(usable)
+    plain = products(values)
     # Centring each cell on these same runs makes any two of them slightly opposed.
-    bias = masked_mean(plain.reshape(members, -1), pairs.reshape(members, -1), 1)[:, None, None]
+    bias = mean_between_runs(plain, usable)[:, None, None]
     within = products(values[:, :, None] * values[:, :, :, None])
     by_lag = select(is_series, 2 * products(lagged), 0)
     return agreement((plain - bias) ** 2 - within - by_lag, usable)

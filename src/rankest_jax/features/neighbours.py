@@ -14,8 +14,7 @@ from rankest_jax._backend.algebra import finite, matvec
 from rankest_jax._backend.loops import each
 from rankest_jax._backend.namespace import rows_of, xp
 from rankest_jax._backend.types import Array
-from rankest_jax.features.directed import usual
-from rankest_jax.features.marginals import squash
+from rankest_jax.features.directed import bounded, usual
 from rankest_jax.features.pairs import Sides
 from rankest_jax.simulation.rough import turned
 from rankest_jax.simulation.runs import Runs, Stream
@@ -88,9 +87,8 @@ class Neighbours(NamedTuple):
         errors, near = self.innovations(_flat(self.cells(values)))
         level, spread, slopes = self.weights
         products = slopes.reshape(len(slopes), -1) @ (errors[:, None] * near).ravel()
-        # The plain innovation is best for normal noise, and the bounded one for heavy tails.
-        bounded = 1.7 * squash(errors)
-        return jnp.concatenate([level @ errors, level @ bounded, spread @ errors**2, products])
+        terms = [level @ errors, level @ bounded(errors), spread @ errors**2, products]
+        return jnp.concatenate(terms)
 
 
 def _flat(residuals: Array) -> Array:

@@ -68,9 +68,12 @@ class Rows(NamedTuple):
         dependent |= is_correlated(self._near(lagged), own)
         if may_hold(dependent | is_blind):
             sides = spectra(self._white(turned(axes.samples, runs.sample.shape)))
-            paired, moved = axes.succeeded.all(2), self._near(correlations(sides))
-            dependent |= is_blind & dependence_moves(moved[:, :, 1] - moved[:, :, 0], paired)
-            lags = learnt_lags(masked_mean(power, own, 1), sides, paired, self.values.shape[3])
+            paired = axes.succeeded.all(2)
+            if may_hold(is_blind):
+                moved = self._near(correlations(sides))
+                dependent |= is_blind & dependence_moves(moved[:, :, 1] - moved[:, :, 0], paired)
+            if may_hold(dependent):
+                lags = learnt_lags(masked_mean(power, own, 1), sides, paired, self.values.shape[3])
         if runs.model.stated_rows:
             return self._replace(lags=lags)
         if may_be_linked(runs):

@@ -99,9 +99,7 @@ class Description(NamedTuple):
         dependent = is_correlated(serial, own)
         # One changed row moves a marginal feature by about 1/rows, even where none varies.
         spread = xp.hypot(marginal.std(1), 0.3 / values.shape[-1] ** 0.75)
-        freedom = 1 / masked_mean(*_flat_pairs(cosines(cell_terms(residuals)) ** 2, own), 1).clip(
-            1e-9
-        )
+        freedom = 1 / mean_between_runs(cosines(cell_terms(residuals)) ** 2, own).clip(1e-9)
         return cls(
             Structure(varying, dependent), cells, spread, freedom, abs(residuals).mean((1, 2, 3))
         )
@@ -124,8 +122,10 @@ def distinct_pairs(usable: Array) -> Array:
     return usable[..., None] & usable[..., None, :] & ~xp.eye(usable.shape[-1], dtype=bool)
 
 
-def _flat_pairs(values: Array, usable: Array) -> tuple[Array, Array]:
-    return values.reshape(len(values), -1), distinct_pairs(usable).reshape(len(values), -1)
+def mean_between_runs(products: Array, usable: Array) -> Array:
+    """For each member, over the pairs of separate runs."""
+    flat = len(products), -1
+    return masked_mean(products.reshape(flat), distinct_pairs(usable).reshape(flat), 1)
 
 
 def agreement(products: Array, usable: Array) -> Array:
