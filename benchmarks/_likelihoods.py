@@ -4,6 +4,13 @@ import numpy as np
 from scipy import linalg, optimize, stats
 
 
+def gaussian(residuals, covariance):
+    """Of independent columns."""
+    root = linalg.cholesky(covariance, lower=True, check_finite=False)
+    white = linalg.solve_triangular(root, residuals, lower=True, check_finite=False)
+    return -(white**2).sum() / 2 - residuals[0].size * np.log(root.diagonal()).sum()
+
+
 def _ma2(theta, x):
     first, second = theta
     if abs(first) >= 1 + second:
@@ -59,8 +66,8 @@ def maximum_likelihood(log_likelihood, data, start, box):
     return start
 
 
-def profile_widths(log_likelihood, data, start, box):
-    """The width of each parameter's 95% profile-likelihood interval."""
+def profile_likelihood(log_likelihood, data, start, box, with_ends=True):
+    """Three rows: the maximum, and the ends of each parameter's 95% profile-likelihood interval."""
     best, data = maximum_likelihood(log_likelihood, data, start, box), np.float64(data)
     floor = log_likelihood(best, data) - stats.chi2.ppf(0.95, 1) / 2
 
@@ -82,7 +89,8 @@ def profile_widths(log_likelihood, data, start, box):
             inner, step = outer, 1.5 * step
         return inner
 
-    return [end(j, 1) - end(j, -1) for j in range(len(best))]
+    ends = [[end(j, sign) if with_ends else np.nan for j in range(len(best))] for sign in (-1, 1)]
+    return np.array([best, *ends])
 
 
 def g_and_k_bound(theta, n):

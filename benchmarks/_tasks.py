@@ -6,7 +6,7 @@ from typing import NamedTuple
 import _held_out
 import jax
 import numpy as np
-from _likelihoods import LOG_LIKELIHOODS
+from _likelihoods import LOG_LIKELIHOODS, profile_likelihood
 
 import rankest_jax as rk
 
@@ -16,6 +16,12 @@ class Task(NamedTuple):
     truth: list
     log_likelihood: object
     held_out: bool = False
+    profile: object = profile_likelihood
+    """Another function with its arguments, where the likelihood is not smooth."""
+
+    def yardstick(self, model, data, with_ends=True):
+        inputs = self.log_likelihood, np.float64(data), np.float64(self.truth), model.box
+        return self.profile(*inputs, with_ends)
 
     def theta(self, model):
         return model.box.layout.unflatten(np.float32(self.truth))

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from _numpy_models import COMPARED, MODELS
 from _tasks import TASKS, keys
-from intervals import figures
+from intervals import figures, yardsticks
 
 import rankest_jax as rk
 
@@ -31,9 +31,8 @@ def study(name, simulate, repeats):
     budget = 1500 + 1000 * model.box.size
     results = [jax.device_get(rk.fit(*job, max_simulations=budget, progress=False)) for job in jobs]
     given = [i for i, result in enumerate(results) if np.isfinite(result.low).all()]
-    rmse, coverage, _, width = figures(
-        name, task, model, [samples[i] for i in given], [results[i] for i in given]
-    )
+    best = yardsticks(name, task, model, [samples[i] for i in given])
+    rmse, coverage, _, width = figures(task, best, [results[i] for i in given])
     cells = runs(rk.estimate), runs(rk.fit), f"{len(given)} of {repeats}", rmse, coverage, width
     harness.row(f"`{name}`", model.box.size, *cells)
 

@@ -9,7 +9,7 @@ leaves out the truth although its test accepts it. A task with p parameters gets
 import _harness as harness
 import jax
 import numpy as np
-from _likelihoods import g_and_k_bound, maximum_likelihood, profile_widths
+from _likelihoods import g_and_k_bound
 from _tasks import TASKS, keys
 from scipy import stats
 
@@ -24,28 +24,33 @@ PROFILED = 60
 
 
 def yardsticks(name, task, model, samples):
-    """The RMSE and the mean width of the likelihood, or None if there is none."""
+    """For each data set the likelihood's error and width, which are NaN where it gives none."""
     truth = np.float64(task.truth)
     if name == "g_and_k":
-        bound = g_and_k_bound(truth, len(samples[0]))
+        bound = np.tile(g_and_k_bound(truth, len(samples[0])), (len(samples), 1))
         return bound, 2 * 1.96 * bound
     if not task.log_likelihood:
         return None
-    likeliest = [maximum_likelihood(task.log_likelihood, x, truth, model.box) for x in samples]
-    widths = [profile_widths(task.log_likelihood, x, truth, model.box) for x in samples[:PROFILED]]
-    return np.sqrt(np.mean((likeliest - truth) ** 2, 0)), np.mean(widths, 0)
+    found = [task.yardstick(model, x, i < PROFILED) for i, x in enumerate(samples)]
+    likeliest, low, high = np.swapaxes(found, 0, 1)
+    return likeliest - truth, high - low
 
 
-def figures(name, task, model, samples, results):
+def _ratio(own, yardstick):
+    """Of their means, over the data sets that have both."""
+    missing = 0 * own + 0 * yardstick
+    return np.nanmean(own + missing, 0) / np.nanmean(yardstick + missing, 0)
+
+
+def figures(task, best, results):
     """Cells for the RMSE ratio, the coverage, its p-value, and the width or its ratio."""
     estimates, low, high = np.transpose([(r.vector, r.low, r.high) for r in results], (1, 0, 2))
     counts = ((low <= task.truth) & (task.truth <= high)).sum(0)
     pvalue = stats.binomtest(counts.min(), len(results), 0.95, alternative="less").pvalue
     rmse, width = "", harness.listed(np.nanmean(high - low, 0), "#.3g") + " (width)"
-    if best := yardsticks(name, task, model, samples):
-        rmse = harness.listed(np.sqrt(np.mean((estimates - task.truth) ** 2, 0)) / best[0])
-        profiled = slice(None if name == "g_and_k" else PROFILED)
-        width = harness.listed(np.nanmean((high - low)[profiled], 0) / best[1])
+    if best:
+        rmse = harness.listed(_ratio((estimates - task.truth) ** 2, best[0] ** 2) ** 0.5)
+        width = harness.listed(_ratio(high - low, best[1]))
     return rmse, harness.listed(counts / len(results), ".3f"), f"{pvalue:.2f}", width
 
 
@@ -69,7 +74,8 @@ def study(name, task, repeats):
         results.append(jax.device_get(rk.fit(key, model, samples[-1], progress=False)))
         missed += misses(key, model, samples[-1], truth, results[-1])
     counts = f"{missed} of {2 * len(truth) * len(own):,}", sum(not r.ok for r in results)
-    harness.row(f"`{name}`", len(own), *figures(name, task, model, samples, results), *counts)
+    best = yardsticks(name, task, model, samples)
+    harness.row(f"`{name}`", len(own), *figures(task, best, results), *counts)
 
 
 def table(tasks, repeats):

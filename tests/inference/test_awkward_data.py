@@ -50,11 +50,15 @@ def test_200_short_series_show_a_shift_of_five_standard_errors():
         return jax.vmap(autoregression, (0, None))(jax.random.split(key, 200), theta)
 
     model = rk.Model(simulate, {"phi": (-0.9, 0.9)})
-    data = np.float64(model.simulate(KEY, {"phi": 0.5}))
-    information = (data[:, :-1] ** 2).sum()
-    likeliest = (data[:, 1:] * data[:, :-1]).sum() / information
-    grid = {"phi": likeliest + np.array([-5, 0, 5]) / information**0.5}
-    assert rk.region(KEY, model, data, grid=grid).mask.tolist() == [False, True, False]
+    accepted = []
+    for key in jax.random.split(KEY, 10):
+        data = np.float64(model.simulate(key, {"phi": 0.5}))
+        information = (data[:, :-1] ** 2).sum()
+        likeliest = (data[:, 1:] * data[:, :-1]).sum() / information
+        grid = {"phi": likeliest + np.array([-5, 0, 5]) / information**0.5}
+        accepted.append(rk.region(key, model, data, grid=grid).mask)
+    below, at, above = np.sum(accepted, 0)
+    assert below == above == 0 and at >= 9
 
 
 @pytest.mark.optimised

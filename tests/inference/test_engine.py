@@ -62,13 +62,13 @@ def test_an_eager_and_a_jitted_fit_agree_to_rounding_in_float64(float64):
         np.testing.assert_allclose(getattr(jitted, name), getattr(eager, name), rtol=1e-6)
 
 
-def test_a_fit_compiles_the_simulator_and_the_features_once_each():
+def test_a_fit_compiles_the_simulator_the_features_and_the_spreads_once_each():
     def model(scale):
         return rk.Model(lambda k, t: scale * t["mu"] + jax.random.normal(k, (37,)), {"mu": (-9, 9)})
 
     data, first, edited = np.linspace(-2, 2, 37), model(1.25), model(1.5)
     rk.fit(KEY, NORMAL, normal_data())
-    assert compiles(lambda: rk.fit(KEY, first, data)) == 2
+    assert compiles(lambda: rk.fit(KEY, first, data)) == 3
     assert compiles(lambda: rk.fit(KEY, edited, data)) == 1
     assert compiles(lambda: rk.fit(KEY, edited, data, m=99, level=0.9, exact=False)) == 0
 

@@ -89,7 +89,9 @@ def test_groups_give_the_analysis_of_variance_in_every_layout(cells):
     expected = np.sqrt(np.column_stack([np.maximum(between, 0), within]))
     errors = np.array([(1 + 4 / 5) / np.sqrt(2 * 30), 2 / np.sqrt(2 * 120)])
     estimates, widths = fits(groups(cells), GROUPS_TRUTH)
-    assert (np.sqrt(np.mean((estimates - expected) ** 2, 0)) < 0.6 * errors).all()
+    # On the scale of variances, since near 0 the standard error of tau has no bound.
+    gaps = (estimates**2 - expected**2) / (2 * np.array([1, 2]) * errors)
+    assert (np.sqrt(np.mean(gaps**2, 0)) < 0.6).all()
     assert (widths.mean(0) < 1.5 * 2 * 1.96 * errors).all()
 
 

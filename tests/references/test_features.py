@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from rankest_jax.features.dependence import serial_count, serial_products
-from rankest_jax.features.lags import correlations, furthest, short_lags, spectra
+from rankest_jax.features.lags import Lags, correlations, furthest, short_lags, spectra
 from rankest_jax.features.marginals import Marginals
 from rankest_jax.references import _skewness
 
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.optimised
 RNG = np.random.default_rng
 
 
-def serial_oracle(x):
+def serial_oracle(x, season):
     def past(values, first, span=1):
         return np.convolve(values, np.repeat([0, 1 / span], [first, span]))[: len(x)]
 
@@ -27,16 +27,30 @@ def serial_oracle(x):
     terms += [size * past(size, span, span) for span in spans]
     terms += [surplus * 2 / (2 + past(surplus, 1, span)) for span in spans]
     terms += [bounded * past(bounded, 1), bounded * past(size, 1), size * past(bounded, 1)]
+    rows, pairs = np.arange(len(x)), (x + past(x, 1)) / 2
+    for back in np.minimum([0, season, 2 * season], furthest(len(x))):
+        closeness = np.clip(1 - np.minimum(rows - back, rows[::-1]) / (4 * season), 0, 1)
+        terms.append(x * past(x, back) * closeness**2)
+    for means in (pairs, (pairs + past(pairs, min(2, reach))) / 2):
+        terms += [2 * means / np.hypot(1, 2 * means), 4 * means**2 / (1 + 4 * means**2)]
     return np.mean(terms, 1)
+
+
+def lag_oracle(now, past, correlation):
+    return now @ past - correlation**3 / (1 + correlation**2) * (now @ now + past @ past)
 
 
 @pytest.mark.parametrize("length", [3, 4099])
 def test_serial_products(length):
     runs = RNG(0).normal(size=(9, 2, length))
-    lags = np.vstack([short_lags(2, length)[1:], [1, 0, furthest(length)]])
+    places = np.vstack([short_lags(2, length).places[1:], [1, 0, furthest(length)]])
+    lags = Lags(places, np.linspace(-0.9, 0.8, len(places)))
     expected = [
-        [*(run[now, k:] @ run[past, :-k] / length for now, past, k in lags)]
-        + [term for series in run for term in serial_oracle(series)]
+        [
+            lag_oracle(run[now, k:], run[past, :-k], correlation) / length
+            for (now, past, k), correlation in zip(*lags, strict=True)
+        ]
+        + [term for series in run for term in serial_oracle(series, places[0, 2])]
         for run in runs
     ]
     found = jax.jit(jax.vmap(serial_products, (0, None)))(runs[:, :, None], lags)

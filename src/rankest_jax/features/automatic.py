@@ -16,13 +16,15 @@ from rankest_jax._backend.namespace import select, xp
 from rankest_jax._backend.tracing import Traced
 from rankest_jax._backend.types import Array, Tree
 from rankest_jax.features.axes import Axes
-from rankest_jax.features.dependence import cross_products, serial_count, serial_products
+from rankest_jax.features.dependence import as_series, cross_products, serial_count, serial_products
 from rankest_jax.features.directed import Directed
-from rankest_jax.features.lags import short_lags
+from rankest_jax.features.lags import Lags, short_lags
 from rankest_jax.features.marginals import Marginals
 from rankest_jax.features.neighbours import Neighbours
 from rankest_jax.features.pilot import Pilot
-from rankest_jax.features.rows import Rows
+from rankest_jax.features.rivals import Rivals
+from rankest_jax.features.rows import Rows, residuals_of
+from rankest_jax.features.spreads import Spreads
 from rankest_jax.simulation.rough import FEW_COLUMNS, grouped, turned
 from rankest_jax.simulation.runs import Runs
 from rankest_jax.simulation.structure import Cells
@@ -69,6 +71,12 @@ class Features:
         block = Block(_own, None, every, plain, 1e-15, function, self.runs.model.compiled)
         return copy.replace(self, blocks=[*self.blocks, block])
 
+    def aimed_at(self, slopes: Array) -> Features:
+        """For a test of the quantity with those slopes in θ."""
+        if self.rows is None or self.rows.rivals is None:
+            return self
+        return copy.replace(self, rows=self.rows._replace(rivals=self.rows.rivals.aimed_at(slopes)))
+
     @functools.cached_property
     def overlapping(self) -> np.ndarray:
         return np.concatenate([block.overlapping for block in self.blocks])
@@ -81,6 +89,23 @@ class Features:
     def used(self) -> Array:
         """(members, features): which are not merely zero."""
         return xp.hstack([b.wanted[:, None] & np.ones_like(b.overlapping) for b in self.blocks])
+
+    def summaries(self, samples: Array) -> Array:
+        """The features of (members, runs), and last what a match with a rival adds to Z."""
+        values = self(samples, np.ones(samples.shape[:2], bool))
+        return xp.concatenate([values, self._penalties(samples)[..., None]], 2)
+
+    def _penalties(self, samples: Array) -> Array:
+        if (rivals := self.rows and self.rows.rivals) is None:
+            return xp.zeros(samples.shape[:2])
+        found = only_if(rivals.found, lambda: self.runs.apply(_weighted, None, rivals, samples))
+        return found.astype(float)
+
+    def spreads(self, samples: Array) -> Array:
+        """(members, runs, ...): what `Spreads` gives, or nothing where there are no rows."""
+        if (spreads := Spreads.of(self.rows)) is None:
+            return xp.zeros((*samples.shape[:2], 0))
+        return self.runs.apply(_spreads, None, spreads, samples)
 
     def of_runs(self, samples: Array, succeeded: Array) -> tuple[Array, Array]:
         """The features of runs with any axes, and whether each is usable. If not, it is zero."""
@@ -109,10 +134,10 @@ def _blocks(rows: Rows) -> list[Block]:
     kinds = [
         (_handful_block, rows.is_handful),
         (_marginal_block, rows.is_handful ^ True),
-        (_directed_block, rows.has_weights),
-        (_linked_block, rows.links is not None and rows.links.found),
+        (_directed_block, rows.is_directed),
+        (_linked_block, rows.is_linked),
         (_serial_block, dependent),
-        (_levels_block, not rows.is_small and dependent & varying),
+        (_levels_block, not rows.is_small and dependent & varying & (rows.is_linked ^ True)),
     ]
     every = xp.ones(len(rows.values), bool)
     return [block(rows, every & wanted) for block, wanted in kinds if may_hold(wanted)]
@@ -162,9 +187,8 @@ def _cross_count(columns: int) -> int:
     return columns * (columns - 1) // 2 * (5 if columns == 2 else 3)
 
 
-def _residuals(cells: Cells | None, sample: jax.Array) -> jax.Array:
-    values = turned(sample, sample.shape)
-    return values if cells is None else cells(values)
+def _spreads(_: None, spreads: Spreads, sample: jax.Array) -> jax.Array:
+    return spreads(sample)
 
 
 def _own(function: Traced, _: None, sample: jax.Array) -> jax.Array:
@@ -173,13 +197,13 @@ def _own(function: Traced, _: None, sample: jax.Array) -> jax.Array:
 
 def _handful(_: None, cells: Cells, sample: jax.Array) -> jax.Array:
     """The numbers themselves, and their sizes."""
-    residuals = 4 * jnp.arcsinh(_residuals(cells, sample).ravel() / 4)
+    residuals = 4 * jnp.arcsinh(residuals_of(cells, sample).ravel() / 4)
     return jnp.append(residuals, jnp.sqrt(1 + residuals**2))
 
 
 def _marginal(_: None, tuning: tuple[Cells | None, Marginals], sample: jax.Array) -> jax.Array:
     cells, marginals = tuning
-    values = _residuals(cells, sample)
+    values = residuals_of(cells, sample)
     features = marginals(grouped(values))
     if len(values) == 1:
         return features
@@ -190,16 +214,16 @@ def _marginal(_: None, tuning: tuple[Cells | None, Marginals], sample: jax.Array
     return jnp.append(features, serial_products(usual.T[None], short_lags(1, len(values))))
 
 
-def _weighted(_: None, weights: Directed | Neighbours, sample: jax.Array) -> jax.Array:
+def _weighted(_: None, weights: Directed | Neighbours | Rivals, sample: jax.Array) -> jax.Array:
     return weights(turned(sample, sample.shape))
 
 
 def _serial(
-    _: None, tuning: tuple[Cells | None, Marginals, Marginals, Array], sample: jax.Array
+    _: None, tuning: tuple[Cells | None, Marginals, Marginals, Lags], sample: jax.Array
 ) -> jax.Array:
     cells, marginals, steps, lags = tuning
-    usual = marginals.standardise(_residuals(cells, sample))
-    products = serial_products(usual[None] if len(usual) > FEW_COLUMNS else usual[:, None], lags)
+    usual = marginals.standardise(residuals_of(cells, sample))
+    products = serial_products(as_series(usual), lags)
     return jnp.append(steps(grouped(jnp.diff(turned(sample, sample.shape)))), products)
 
 

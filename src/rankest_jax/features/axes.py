@@ -20,6 +20,7 @@ from rankest_jax.simulation.structure import (
     Structure,
     cell_terms,
     distinct_pairs,
+    squared_mean,
 )
 
 PAIRS = 4
@@ -37,6 +38,8 @@ _MOST_GROWTH, _MOST_SHRINKING = 8, 30
 _FAR = 5
 # A squared change of the cells that is too slight to count.
 _SLIGHT = 0.3
+# A squared bend that is as long as a step may be. Past it, a step in a frequency skips a wave.
+_BENT = 4
 # As a share of a plain squared change: less than this may be no change at all.
 _FAINT = 0.15
 
@@ -50,6 +53,8 @@ class Axes(NamedTuple):
     structure: Structure
     products: Array
     """Between the changes that features for that structure would see. A plain one has 1."""
+    bends: Array
+    """For each axis, the squared gap between the cells at θ and the middle of its two sides."""
     following: Array
     """The axes for a further round."""
     rounds: Array
@@ -76,6 +81,7 @@ def find_axes(runs: Runs, points: Array, pilot: Description) -> Axes:
         succeeded=xp.zeros(shape, bool),
         structure=pilot.structure,
         products=0 * first,
+        bends=first[:, 0] * 0,
         following=first,
         rounds=xp.zeros(members, int),
         going=xp.ones(members, bool),
@@ -88,12 +94,19 @@ def _round(runs: Runs, last: Axes, points: Array, pilot: Description) -> Axes:
     axes = last.following
     sides = Sides.of(runs, points, axes)
     numbers = Stream.AXES.numbers(last.rounds[:, None, None, None] * PAIRS + xp.arange(PAIRS))
-    samples, succeeded, _ = runs.draw(numbers, sides.vectors[:, :, :, None])
-    paired = succeeded.all(2) & (sides.spans > 0)[..., None]
-
+    vectors = xp.hstack([runs.space.vector(points)[:, None, None].repeat(2, 2), sides.vectors])
+    # Where rows vary, θ itself is run with the same keys.
+    place = xp.arange(2 * vectors.shape[1]).reshape(-1, 2, 1)
+    wanted = (place > 1) | ((place == 0) & last.structure.varying[:, None, None, None])
+    samples, succeeded, _ = runs.draw(numbers, vectors[:, :, :, None], wanted)
     values = compressed(pilot.cells.residuals(excerpt(samples, runs.sample.shape)))
+    terms = cell_terms(values)
+    bends, excess = _bends(terms, succeeded, pilot.freedom)
+    samples, succeeded, values, terms = (x[:, 1:] for x in (samples, succeeded, values, terms))
+
+    paired = succeeded.all(2) & (sides.spans > 0)[..., None]
     marginal, serial = rough_features(values)
-    features = marginal / pilot.spread[:, None, None, None], serial, cell_terms(values)
+    features = marginal / pilot.spread[:, None, None, None], serial, terms
     marginal, serial, cells = (select(paired, f[:, :, 1] - f[:, :, 0], 0) for f in features)
     varying = last.structure.varying | _cells_move(cells, paired, pilot.freedom)
     dependent = last.structure.dependent | dependence_moves(serial, paired)
@@ -103,7 +116,7 @@ def _round(runs: Runs, last: Axes, points: Array, pilot: Description) -> Axes:
     scale = 2 / xp.maximum(sides.spans, 0.1) / xp.sqrt(_PLAIN + _NOISE_SHARE * noise)
     changes = xp.concatenate([marginal, serial, cells], -1) * scale[..., None, None]
     products = _mean_products(changes, paired)
-    following, is_good = _turned(axes, products)
+    following, is_good = _turned(axes, products + diagonal_matrix(excess))
     unordered = xp.concatenate([marginal, cells], -1) * scale[..., None, None]
 
     # Far off, the compressed features say little. So such axes are first cut back by themselves.
@@ -120,10 +133,20 @@ def _round(runs: Runs, last: Axes, points: Array, pilot: Description) -> Axes:
         succeeded=succeeded,
         structure=Structure(varying, dependent),
         products=select(dependent, products, _mean_products(unordered, paired)),
+        bends=bends,
         following=rounded_axes(following),
         rounds=last.rounds + 1,
         going=~is_good & (last.rounds + 1 < _ROUNDS),
     )
+
+
+def _bends(terms: Array, succeeded: Array, freedom: Array) -> tuple[Array, Array]:
+    """Each axis's squared bend, and as how long a step it counts. θ's own runs come first."""
+    usable = succeeded[:, 1:].all(2) & succeeded[:, :1, 0]
+    gaps = terms[:, 1:].mean(2) - terms[:, :1, 0]
+    bends, within = squared_mean(gaps, usable), masked_mean(squared_norm(gaps), usable, 2)
+    clear = xp.maximum(bends - within / xp.sqrt(freedom[:, None]), 0)
+    return bends, xp.minimum((clear / _BENT) ** 3, _TOLERANCE + 1)
 
 
 def _cells_move(changes: Array, paired: Array, freedom: Array) -> Array:

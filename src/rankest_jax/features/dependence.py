@@ -8,37 +8,36 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rankest_jax._backend.types import Array, Numeric
-from rankest_jax.features.lags import furthest, short_lags
+from rankest_jax._backend.types import Numeric
+from rankest_jax.features.lags import Lags, furthest, short_lags
 from rankest_jax.features.marginals import squash
+from rankest_jax.simulation.rough import FEW_COLUMNS
 
-_LONGEST_BLOCK = 32
+_LONGEST_BLOCK, _EDGE_LAGS, _SMOOTHINGS = 32, 3, 2
 
 
 def serial_count(count: int, length: int) -> int:
     """How many features `serial_products` gives for so many series."""
     spans = _reach(length).bit_length()
-    return len(short_lags(count, length)) + count * (max(spans - 3, 0) + 2 * spans + 3)
+    return len(short_lags(count, length).places) + count * (
+        max(spans - 3, 0) + 2 * spans + 3 + _EDGE_LAGS + 2 * _SMOOTHINGS
+    )
 
 
 def _reach(length: int) -> int:
     return min(max(length // 4, 1), _LONGEST_BLOCK)
 
 
-def serial_products(series: jax.Array, lags: Array) -> jax.Array:
+def serial_products(series: jax.Array, lags: Lags) -> jax.Array:
     """Mean products of (count, copies, length) series with their past. Copies are pooled.
 
     `lags` give single correlations. Means over lags 1, 2–3, 4–7, … give the long autocorrelations
     and those of the volatility. A square over the mean of recent squares is the score of a variance
     that follows them. Mixed products at lag 1 see a curved dependence.
     """
-    reach, most = _reach(series.shape[2]), furthest(series.shape[2])
+    reach = _reach(series.shape[2])
     size, surplus, bounded = _size(series), series**2 - 1, squash(series)
-    delayed, history = functools.partial(_delayed, reach=reach), _padded(series, most)
-
-    def at_lag(lag: jax.Array) -> jax.Array:
-        now, past = (lag[0], lag[1]) if len(series) > 1 else (0, 0)
-        return (series[now] * _before(history[past], lag[2], most)).mean()
+    delayed, at_lag = functools.partial(_delayed, reach=reach), _at_lag(series)
 
     # Loops compile one kernel for all their lags, and keep the work in the cache.
     def by_span(now: jax.Array, past: Callable[[jax.Array, Any], jax.Array]) -> jax.Array:
@@ -55,8 +54,64 @@ def serial_products(series: jax.Array, lags: Array) -> jax.Array:
         by_span(size, delayed),
         by_span(surplus, lambda means, _: 2 / (2 + delayed(means, 1))),
         jnp.stack([now * before for now, before in mixed]).mean((2, 3)),
+        _near_the_ends(series, lags.places[abs(lags.correlations).argmax(), 2]),
+        _smoothed(series, reach),
     ]
-    return jnp.append(jax.lax.map(at_lag, lags), jnp.concatenate(products).T)
+    singles = jax.lax.map(lambda lag: at_lag(lag).mean(), lags)
+    return jnp.append(singles, jnp.concatenate(products).T)
+
+
+def _near_the_ends(series: jax.Array, lag: jax.Array) -> jax.Array:
+    """Products at 0, 1 and 2 times the strongest `lag`, in the first and the last few seasons.
+
+    A likelihood weighs those less than the rest, which matters where there are few seasons.
+    """
+    length, most = series.shape[2], furthest(series.shape[2])
+    rows, history = jnp.arange(length), _padded(series, most)
+
+    def at(back: jax.Array) -> jax.Array:
+        closeness = jnp.clip(1 - jnp.minimum(rows - back, rows[::-1]) / (4 * lag), 0, 1) ** 2
+        return (series * _before(history, back, most) * closeness.astype(series.dtype)).mean((1, 2))
+
+    return jax.lax.map(at, jnp.minimum(jnp.arange(_EDGE_LAGS) * lag, most))
+
+
+def _smoothed(series: jax.Array, reach: int) -> jax.Array:
+    """How high and how far out the means of 2 and of 4 rows are, which shows hidden regimes."""
+    found = []
+    for span in 2 ** np.arange(_SMOOTHINGS):
+        series = (series + _delayed(series, min(span, reach), reach)) / 2
+        found += [level := squash(2 * series), level**2]
+    return jnp.stack(found).mean((2, 3))
+
+
+def as_series(columns: jax.Array) -> jax.Array:
+    """Many columns count as copies of one series."""
+    return columns[None] if len(columns) > FEW_COLUMNS else columns[:, None]
+
+
+def lag_products(columns: jax.Array, lags: Lags) -> jax.Array:
+    """(lags, rows): the terms behind the single correlations."""
+    at_lag = _at_lag(as_series(columns))
+    return jax.lax.map(lambda lag: at_lag(lag).sum(0), lags)
+
+
+def _at_lag(series: jax.Array) -> Callable[[Lags], jax.Array]:
+    """Each value times its past at one lag, less a share of their squares.
+
+    A strong correlation shows in the contrast of products and squares. If the squares came from all
+    rows, the few that have no partner would drown it.
+    """
+    most, rows = furthest(series.shape[2]), jnp.arange(series.shape[2])
+    history = _padded(series, most)
+
+    def products(lag: Lags) -> jax.Array:
+        place, correlation = lag
+        now, past = (place[0], place[1]) if len(series) > 1 else (0, 0)
+        now, past = series[now] * (rows >= place[2]), _before(history[past], place[2], most)
+        return now * past - correlation**3 / (1 + correlation**2) * (now**2 + past**2)
+
+    return products
 
 
 def cross_products(columns: jax.Array) -> jax.Array:

@@ -65,7 +65,9 @@ class Directed(NamedTuple):
             residuals = usual(cells.residuals(turned(draws.samples, runs.sample.shape)))
             fresh = _sums(residuals, draws.succeeded.all(2), is_followed)
             sums = _Sums(*(old + new for old, new in zip(last.sums, fresh, strict=True)))
-            return _Learning(sums, last.going & _weights(sums, varying)[2])
+            # The noise in a change of covariance is not measured, so its rounds are set.
+            is_noisy = _weights(sums, varying)[2] | (is_followed & (number + 1 < _ROUNDS // 2))
+            return _Learning(sums, last.going & is_noisy)
 
         sums = bounded_loop(learn, _Learning(_Sums(), wanted), _ROUNDS).sums
         level, spread, _ = _weights(sums, varying)
@@ -93,6 +95,14 @@ class Directed(NamedTuple):
         if self.covariance is not None:
             terms.append((self.covariance, residuals @ residuals.T))
         return jnp.concatenate([w.reshape(len(w), -1) @ term.ravel() for w, term in terms])
+
+    def by_row(self, values: jax.Array) -> jax.Array:
+        """(terms, rows): each row's share of the plain features."""
+        residuals = usual(self.cells(values))
+        terms = [self.level * residuals, self.spread * (residuals**2 - 1)]
+        if self.covariance is not None:
+            terms.append(self.covariance @ residuals * residuals)
+        return jnp.concatenate(terms).sum(1)
 
 
 def usual(residuals: Array) -> Array:

@@ -5,6 +5,7 @@ column whose past it is multiplied by, and how many rows back. Many columns coun
 """
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,13 @@ _CLEAR = 4.5
 _ECHO, _SHORTEST_SEASON = 2.5, 4
 # As a share of the mean power. Without it a frequency that holds no power would drown the others.
 _RIDGE = 0.02
+
+
+class Lags(NamedTuple):
+    places: Array
+    """(lags, 3)."""
+    correlations: Array
+    """At θ."""
 
 
 def furthest(length: int) -> int:
@@ -43,13 +51,13 @@ def correlations(power: Array) -> Array:
     return (sums[..., 1:length] + bias) / xp.sqrt(terms)
 
 
-def short_lags(count: int, length: int) -> np.ndarray:
+def short_lags(count: int, length: int) -> Lags:
     """Those that serve when no other stands out."""
     lags, preference = _candidates(count, length)
-    return lags[preference > 0]
+    return Lags(lags[preference > 0], 0 * preference[preference > 0])
 
 
-def learnt_lags(pilot: Array, sides: Array, paired: Array, length: int) -> Array:
+def learnt_lags(pilot: Array, sides: Array, paired: Array, length: int) -> Lags:
     """As many as `short_lags`, for each member, from the mean `spectra` at θ and those of pairs.
 
     In Whittle's approximation a score is a weighted sum of products at all lags. The weights are
@@ -67,7 +75,12 @@ def learnt_lags(pilot: Array, sides: Array, paired: Array, length: int) -> Array
     lags, preference = map(xp.asarray, _candidates(count, length))
     priority = xp.where(clarity > _CLEAR, clarity, xp.maximum(preference, _echoes(lags, clarity)))
     order = xp.argsort(-priority, stable=True)
-    return lags[xp.sort(order[:, : len(short_lags(count, length))])]
+    chosen = xp.sort(order[:, : len(short_lags(count, length).places)])
+    sums = xp.fft.irfft(pilot)
+    found = (sums[..., 1 : 1 + furthest(length)] / (sums[:, :1, :1, :1] + 1e-9)).reshape(
+        clarity.shape
+    )
+    return Lags(lags[chosen], xp.take_along_axis(found, chosen, 1).clip(-1, 1))
 
 
 def _echoes(lags: Array, clarity: Array) -> Array:

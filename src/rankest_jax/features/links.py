@@ -16,11 +16,15 @@ from rankest_jax.simulation.rough import FEW_COLUMNS, HANDFUL, compressed, turne
 from rankest_jax.simulation.runs import Runs
 from rankest_jax.simulation.structure import SIGNIFICANT, Cells, agreement, mean_between_runs
 
-MOST_CELLS, _MOST_PARAMETERS = 2048, 16
-"""Links are sought among all pairs of cells, and learnt along every axis."""
+# Links are sought among all pairs of cells, and learnt along every axis.
+_MOST_CELLS, _MOST_PARAMETERS = 2**14, 16
+HEAD_ROWS = 2048
+"""Evidence comes from so many rows."""
 
 # In standard errors: so much evidence is worth more runs. They must then leave no doubt.
 _SUSPECT = 3
+# Sorted groups look like a series, whose lags leave little evidence. Then this is worth a glance.
+_HINT, _BAND = 1.5, range(1, 5)
 # The runs at each side of a blind axis, those for the proof, and those that links are learnt from.
 _GLANCE, _PROOF, _RUNS = 100, 200, 400
 
@@ -35,6 +39,7 @@ class _Lead(NamedTuple):
     point: Array
     axes: Array
     blind_axis: Array
+    """Zero if there is none."""
     is_suspect: Array
     """Whether the pilot at θ itself shows signs of links."""
     is_series: Array
@@ -43,7 +48,7 @@ class _Lead(NamedTuple):
 def may_be_linked(runs: Runs) -> bool:
     """A handful of cells, and a table of many columns, have other features for their covariance."""
     size, is_narrow = runs.sample.size, math.prod(runs.sample.shape[1:]) <= FEW_COLUMNS
-    return is_narrow and HANDFUL < size <= MOST_CELLS and runs.model.box.size <= _MOST_PARAMETERS
+    return is_narrow and HANDFUL < size <= _MOST_CELLS and runs.model.box.size <= _MOST_PARAMETERS
 
 
 def evidence(values: Array, lagged: Array, usable: Array, is_series: Array) -> Array:
@@ -64,7 +69,13 @@ def evidence(values: Array, lagged: Array, usable: Array, is_series: Array) -> A
     bias = mean_between_runs(plain, usable)[:, None, None]
     within = products(values[:, :, None] * values[:, :, :, None])
     by_lag = select(is_series, 2 * products(lagged), 0)
-    return agreement((plain - bias) ** 2 - within - by_lag, usable)
+    overall = agreement((plain - bias) ** 2 - within - by_lag, usable)
+    if not may_hold(is_series):
+        return overall
+    # Sorted groups show sooner in a narrow band: which rows resemble those just before them.
+    band = [values[..., lag:] * values[..., :-lag] for lag in _BAND]
+    near = sum(products(part - part.mean(-1, keepdims=True)) for part in band)
+    return xp.maximum(overall, is_series * agreement(near, usable))
 
 
 def find_links(
@@ -76,19 +87,19 @@ def find_links(
     change nothing, they are also sought to either side along it.
     """
     is_suspect, (is_blind, blind_axis) = at_theta > _SUSPECT, axes.faintest
-    if not may_hold(going := is_suspect | is_blind):
+    if not may_hold(going := is_suspect | is_blind | (is_series & (at_theta > _HINT))):
         return None
     start = Links(Neighbours.none(runs.sample, *points.shape), going & False, going)
-    lead = _Lead(points, axes.axes, blind_axis[:, None], is_suspect, is_series)
+    lead = _Lead(points, axes.axes, select(is_blind, blind_axis, 0)[:, None], is_suspect, is_series)
     links = iterate(functools.partial(_learn, runs), start, lead, limit=1)
     return links if may_hold(links.found) else None
 
 
 def _learn(runs: Runs, last: Links, lead: _Lead) -> Links:
     """For one member."""
-    here, is_here = runs.space.vector(lead.point), lead.is_suspect
-    none = last._replace(going=last.going & False)
-    place, is_worthwhile = (here, is_here) if not may_hold(~is_here) else _best_place(runs, lead)
+    here, is_suspect = runs.space.vector(lead.point), lead.is_suspect
+    is_here, none = is_suspect | ~lead.blind_axis.any(), last._replace(going=last.going & False)
+    place, is_worthwhile = _best_place(runs, lead) if may_hold(~is_suspect) else (here, is_suspect)
     if not may_hold(is_worthwhile):
         return none
     wanted = is_worthwhile & xp.concatenate([is_here | True, ~is_here])
@@ -104,7 +115,8 @@ def _learn(runs: Runs, last: Links, lead: _Lead) -> Links:
 def _best_place(runs: Runs, lead: _Lead) -> tuple[Array, Array]:
     """The side of the blind axis with more evidence, and whether more runs are worthwhile."""
     sides = Sides.of(runs, lead.point, lead.blind_axis).vectors[0, 0]
-    found = _evidence_of(*_runs_at(runs, sides, _GLANCE, ~lead.is_suspect), lead.is_series)
+    wanted = ~lead.is_suspect & xp.stack([True, lead.blind_axis.any()])[:, None]
+    found = _evidence_of(*_runs_at(runs, sides, _GLANCE, wanted), lead.is_series)
     return sides[found.argmax()], lead.is_suspect | (found.max() > _SUSPECT)
 
 
@@ -114,5 +126,6 @@ def _runs_at(runs: Runs, vectors: Array, count: int, wanted: Array) -> tuple[Arr
 
 
 def _evidence_of(values: Array, usable: Array, is_series: Array) -> Array:
+    values = values[..., :HEAD_ROWS]
     values = white(compressed(Cells.of(values).residuals(values)))
     return evidence(values, correlations(spectra(values)), usable, is_series)

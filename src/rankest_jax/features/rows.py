@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, Self
 
+import jax
 import numpy as np
 
 from rankest_jax._backend.autodiff import frozen
@@ -10,11 +11,12 @@ from rankest_jax._backend.namespace import masked_mean, rows_of, select, xp
 from rankest_jax._backend.types import Array
 from rankest_jax.features.axes import Axes, dependence_moves
 from rankest_jax.features.directed import Directed
-from rankest_jax.features.lags import correlations, furthest, learnt_lags, spectra
-from rankest_jax.features.links import MOST_CELLS, Links, evidence, find_links, may_be_linked
+from rankest_jax.features.lags import Lags, correlations, furthest, learnt_lags, spectra
+from rankest_jax.features.links import HEAD_ROWS, Links, evidence, find_links, may_be_linked
 from rankest_jax.features.marginals import Marginals, knot_count
 from rankest_jax.features.pairs import Sides
 from rankest_jax.features.pilot import Pilot, pilot_runs
+from rankest_jax.features.rivals import Rivals, find_rivals
 from rankest_jax.simulation.rough import FEW_COLUMNS, HANDFUL, compressed, grouped, turned, white
 from rankest_jax.simulation.runs import Runs
 from rankest_jax.simulation.structure import Cells, Structure, is_correlated
@@ -36,9 +38,10 @@ class Rows(NamedTuple):
     marginals: Marginals
     """Of the residuals."""
     directed: Directed | None = None
-    lags: Array = None
+    lags: Lags | None = None
     """None if the rows of no member depend on earlier ones."""
     links: Links | None = None
+    rivals: Rivals | None = None
 
     @classmethod
     def of(cls, runs: Runs, points: Array, pilot: Pilot, axes: Axes) -> Self:
@@ -55,8 +58,11 @@ class Rows(NamedTuple):
         if cells is None or not may_hold(rows.has_weights):
             return rows
         every, sides = xp.ones(len(points), bool), Sides.of(runs, points, axes.axes)
-        flags = every & structure.varying, every & rows.has_weights
-        return rows._replace(directed=Directed.of(runs, sides, cells, residuals, *flags))
+        varying, wanted = every & structure.varying, every & rows.is_directed
+        directed = Directed.of(runs, sides, cells, residuals, varying, wanted)
+        around = frozen((points, axes, directed, more))
+        rivals = find_rivals(runs.frozen(), *around, varying & wanted)
+        return rows._replace(directed=directed, rivals=rivals)
 
     def _with_dependence(
         self, runs: Runs, points: Array, values: Array, own: Array, axes: Axes
@@ -86,7 +92,7 @@ class Rows(NamedTuple):
 
     def _white(self, values: Array) -> Array:
         """The residuals of the first rows and columns."""
-        head = np.s_[..., :_HEAD_COLUMNS, :MOST_CELLS]
+        head = np.s_[..., :_HEAD_COLUMNS, :HEAD_ROWS]
         values, marginals = frozen(values)[head], Cells(*frozen(self.marginals[:2]))
         for cells in filter(None, [frozen(self.cells), marginals]):
             values = rows_of(cells, head).residuals(values)
@@ -112,6 +118,25 @@ class Rows(NamedTuple):
         if self.values.shape[2] > FEW_COLUMNS:
             return self.is_handful ^ True
         return not self.is_small and self.structure.varying
+
+    @property
+    def is_linked(self) -> Flag:
+        return self.links is not None and self.links.found
+
+    @property
+    def is_directed(self) -> Flag:
+        """Whether those weights are features. Linked cells have better ones."""
+        return self.has_weights & (self.is_linked ^ True)
+
+    @property
+    def follows_covariance(self) -> Flag:
+        is_panel = self.has_weights & (self.values.shape[2] > FEW_COLUMNS)
+        return self.structure.dependent | self.is_linked | is_panel
+
+
+def residuals_of(cells: Cells | None, sample: jax.Array) -> jax.Array:
+    values = turned(sample, sample.shape)
+    return values if cells is None else cells(values)
 
 
 def _stated(rows: str | None, found: Structure, length: int) -> Structure:

@@ -49,8 +49,13 @@ def nuisance_weight(size: int) -> float:
     return 0.12 / max(size - 1, 1) ** 0.7
 
 
-def aimed(local: LocalModel, aim: Aim, correction: Array, whitened: Array, misfit: Array) -> Array:
-    """Z for each of (members, slots), apart from the misfit above its ceiling."""
+def aimed(
+    local: LocalModel, aim: Aim, correction: Array, whitened: Array, misfit: Array, inflation: Array
+) -> Array:
+    """Z for each of (members, slots), apart from the misfit above its ceiling.
+
+    r² is divided by each slot's `inflation`.
+    """
     size = correction.shape[1]
 
     def root(whitened: Array) -> Array:
@@ -64,7 +69,7 @@ def aimed(local: LocalModel, aim: Aim, correction: Array, whitened: Array, misfi
 
     own = root(local.extras)
     centre = masked_mean(own, local.usable, 1)[:, None]
-    value = unskewed_square(root(whitened) - centre, own - centre, local.usable)
+    value = unskewed_square(root(whitened) - centre, own - centre, local.usable) / inflation
     if size == 1:
         return value
     scores = aim.across(whitened @ local.factors[0])

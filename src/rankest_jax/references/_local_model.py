@@ -28,6 +28,8 @@ from rankest_jax.simulation.runs import Stream
 # A round has about so many pairs, and so many more for each parameter. Rounds go on until noise
 # makes up less than this share of the information.
 _PAIRS, _PAIRS_PER_PARAMETER, _ROUNDS, _TOLERATED_NOISE = 50, 10, 4, 0.12
+# Features that follow a covariance between cells lose more by that noise.
+_COVARIANCE_NOISE = 0.05
 # In standard errors to each side. It doubles where a common key does not cancel the noise.
 _STEP = 1.5
 # An axis grows by at most this factor over the one that rough features chose.
@@ -37,6 +39,8 @@ _MOST_GROWTH = 4
 _RIDGE, _NOISE_RIDGE = 0.3, 4
 # A weight that is just its own noise is cut to 1/(1 + this) of itself.
 _PRUNING = 8
+# M varies about so many times as much as a single square.
+_PENALTY_WEIGHT = 5
 # The normal deviate of 99.9%.
 _MISFIT_DEVIATE = 3.09
 
@@ -116,11 +120,12 @@ class LocalModel:
         """
         # Measured from one of the runs, a constant feature has no spread, not even from rounding.
         origin = values[xp.arange(len(values)), usable.argmax(1)]
+        used = features.used
         mean = origin + masked_mean(values - origin[:, None], usable, 1)
         floor = features.floor + 8 * np.finfo(features.runs.sample.dtype).eps * abs(mean)
         deviations = select(usable, values - mean[:, None], 0)
         unit = frozen(abs(deviations).max(1) + floor)
-        deviations, least = deviations / unit[:, None], xp.where(features.used, floor / unit, 1)
+        deviations, least = deviations / unit[:, None], xp.where(used, floor / unit, 1)
 
         def scaled(samples: Array, succeeded: Array) -> tuple[Array, Array]:
             found, is_usable = features.of_runs(samples, succeeded)
@@ -130,7 +135,7 @@ class LocalModel:
             # Contrasts among overlapping features are mostly noise and curvature. The others get no
             # ridge, since their contrasts may be all that tells two parameters apart.
             freedom = xp.maximum(freedom, 1)[:, None]
-            ridge = (_RIDGE + _NOISE_RIDGE * noise) * features.used.sum(1)
+            ridge = (_RIDGE + _NOISE_RIDGE * noise) * used.sum(1)
             ridge = features.overlapping * ridge[:, None] / freedom
             plain = scatter / freedom[..., None] + diagonal_matrix(least**2)
             return plain * (1 + diagonal_matrix(ridge))
@@ -147,7 +152,7 @@ class LocalModel:
         whitener = inverse_root(pooled)
         # The variance of a weight, from the noise of the covariance and of the slopes.
         noise_share = _coarse(_noise_share(sums, sides, rough))
-        variance = 1 / xp.maximum(freedom, 1) + noise_share / features.used.sum(1)
+        variance = 1 / xp.maximum(freedom, 1) + noise_share / used.sum(1)
         return cls(
             features=features,
             mean=mean,
@@ -179,6 +184,10 @@ class LocalModel:
         """g, for features of (members, runs)."""
         return (values - self.mean[:, None]) / self.unit[:, None] @ self.whitener.mT
 
+    def read(self, summaries: Array) -> tuple[Array, Array]:
+        """g and the penalty, from what `Features.summaries` gives."""
+        return self.whiten(summaries[..., :-1]), summaries[..., -1]
+
     def split(self, whitened: Array) -> Parts:
         score = whitened @ self.factors[0]
         return Parts(score, xp.maximum(squared_norm(whitened) - squared_norm(score), 0))
@@ -203,6 +212,11 @@ class LocalModel:
         return self.joint(parts.score) + xp.maximum(parts.misfit - self.ceiling, 0)
 
 
+def unlikeness(whitened: Array, penalties: Array) -> Array:
+    """K + M, and the penalty on their scale."""
+    return squared_norm(whitened) + _PENALTY_WEIGHT * penalties
+
+
 def _coarse(values: Array) -> Array:
     """To the nearest half power of 2, so that they stay put under a small change of θ."""
     return xp.exp2(xp.round(2 * xp.log2(frozen(values) + 1e-9)) / 2)
@@ -217,12 +231,14 @@ def _rounds(
 ) -> _Rounds:
     """Rounds of pairs, until their slopes are sharp enough."""
     count = max((_PAIRS // sides.spans.shape[1] + _PAIRS_PER_PARAMETER) // 10 * 10, 10) * effort
+    is_delicate = features.rows is not None and features.rows.follows_covariance
+    tolerated = xp.where(is_delicate, _COVARIANCE_NOISE, _TOLERATED_NOISE)
 
     def another(last: _Rounds, number: Numeric) -> _Rounds:
         numbers = Stream.PAIRS.numbers(number * count + xp.arange(count))
         found = _stream_pairs(features, scaled, sides, numbers, last.going)
         sums = _Sums(*map(xp.add, last.sums, _sums(*found, whitener), strict=True))
-        is_noisy = _noise_share(sums, sides, whitener) > _TOLERATED_NOISE
+        is_noisy = _noise_share(sums, sides, whitener) > tolerated
         values, usable = select(last.going, found, (last.values, last.usable))
         return _Rounds(sums, values, usable.astype(bool), last.going & is_noisy)
 

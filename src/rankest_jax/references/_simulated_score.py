@@ -7,9 +7,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from rankest_jax._backend.algebra import squared_norm
 from rankest_jax._backend.inputs import MAX_HELD_VALUES, as_count, as_sample, check_size
 from rankest_jax._backend.namespace import xp
 from rankest_jax._backend.tracing import Traced, Untraced
@@ -17,7 +15,7 @@ from rankest_jax._backend.types import Array, Numeric, Tree
 from rankest_jax.features.automatic import Features
 from rankest_jax.features.axes import Axes, find_axes
 from rankest_jax.features.pilot import Pilot
-from rankest_jax.references._local_model import LocalModel
+from rankest_jax.references._local_model import LocalModel, unlikeness
 from rankest_jax.references._reference import Reference
 from rankest_jax.simulation.model import Model
 from rankest_jax.simulation.runs import Runs, Stream
@@ -99,13 +97,14 @@ class SimulatedScore(Reference):
     def summarise(
         self, runs: Runs, context: Tree, samples: Array, partners: Array, slots: Array
     ) -> Array:
-        return context.features(samples, np.ones(slots.shape, bool))
+        return context.features.summaries(samples)
 
     def combine(self, context: Tree, summaries: Array) -> Array:
-        return context.value(context.split(context.whiten(summaries)))
+        whitened, penalties = context.read(summaries)
+        return context.value(context.split(whitened)) + penalties
 
     def unlikeness(self, context: Tree, summaries: Array) -> Array:
-        return squared_norm(context.whiten(summaries))
+        return unlikeness(*context.read(summaries))
 
     def _extras(self, features: Numeric) -> Numeric:
         maximum = max if isinstance(features, int) else xp.maximum

@@ -176,17 +176,21 @@ class Tests:
         )
         return Summaries(*(part[:, places] for part in found))
 
-    def pooled_model(self, vectors: Array) -> tuple[LocalModel, Summaries]:
+    def pooled_model(self, vectors: Array, slopes: Array) -> tuple[LocalModel, Summaries, Array]:
         """For the simulated score: a local model that takes its mean and covariance from the slots.
 
-        They all count alike, the observed one included. Its first m extras are the slots.
+        They all count alike, the observed one included. Its first m extras are the slots. Beside
+        their summaries come their own spreads.
         """
         assert isinstance(self.reference, SimulatedScore)
         tuned = self.reference.tuned(self.runs, self._safe(vectors))
-        summaries = self.summaries(vectors, tuned)
+        tuned = tuned._replace(features=tuned.features.aimed_at(slopes))
+        found = self.summaries(vectors, tuned, beside=tuned.features.spreads)
+        values, spreads = xp.split(found.values, [len(tuned.features.overlapping) + 1], 2)
+        summaries = found._replace(values=values)
         usable = summaries.valid & xp.isfinite(summaries.values).all(2)
-        pooled = select(usable, summaries.values, 0), usable
-        return self.reference.local_model(tuned, pooled), summaries
+        pooled = select(usable, values[..., :-1], 0), usable
+        return self.reference.local_model(tuned, pooled), summaries, spreads
 
     def _safe(self, vectors: Array) -> Array:
         """`vectors` as the simulator will see them, with a stand-in for any that is not allowed."""

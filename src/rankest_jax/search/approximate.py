@@ -14,6 +14,7 @@ from rankest_jax._backend.namespace import masked_mean, select, xp
 from rankest_jax._backend.types import Array, Numeric
 from rankest_jax.references._aiming import nuisance_weight
 from rankest_jax.references._local_model import LocalModel
+from rankest_jax.references._studentising import inflation
 from rankest_jax.references._tests import Tests
 from rankest_jax.search.ends import Start, first_points, is_widened, starts_of
 from rankest_jax.search.linearisation import FEWEST_RUNS, observed
@@ -59,13 +60,15 @@ def approximate_ends(
         roots, best, targets, weight, usual_radius(level, size, weight)
     )
     local = tests.context(tests.space.vector(roots.point[best][None]))
-    data_score = local.split(observed(tests, local)).score[0]
+    data_score = local.split(observed(tests, local)[0]).score[0]
+    data_spread = local.features.spreads(tests.data[None, None])[0]
 
     def step(last: _Search, start: Start) -> _Search:
-        scores, usable = _scores(tests, local, last, start.end, count)
+        scores, spreads, usable = _scores(tests, local, last, start.end, count)
         height, slopes = targets.of_ends(last.point, start.end)
         frame = Frame.of(last.point, start.frame.r_factor, slopes)
-        gap, across = _gap(scores, usable, data_score, frame, deviate, start.leniency.lowering)
+        data = data_score, _data_inflation(scores, spreads, usable, data_score, data_spread, frame)
+        gap, across = _gap(scores, usable, *data, frame, deviate, start.leniency.lowering)
         distance = xp.maximum(height - start.height, 1e-3 * frame.stride)
         slope = xp.maximum(gap + deviate, 0.1 * deviate) / distance
         newton = xp.clip(-gap / slope, -0.6 * distance, distance + frame.stride)
@@ -93,21 +96,49 @@ def approximate_ends(
 
 def _scores(
     tests: Tests, local: LocalModel, last: _Search, ends: Array, count: int
-) -> tuple[Array, Array]:
-    """The estimate's score of (members, runs) at the trial ends, and whether each is usable."""
+) -> tuple[Array, Array, Array]:
+    """For (members, runs) at the trial ends: the estimate's score, their own spreads, and whether
+    each is usable."""
     runs, vectors = tests.runs, tests.space.vector(last.point)[:, None]
 
-    def on_block(indices: Array) -> tuple[Array, Array]:
+    def on_block(indices: Array) -> tuple[Array, ...]:
         draws = runs.draw(Stream.ENDS.numbers(last.steps[:, None] * count + indices), vectors)
         values, usable = local.features.of_runs(draws.samples[None], draws.succeeded[None])
         scores = local.split(local.whiten(values.reshape(1, -1, values.shape[-1]))).score
-        return scores.reshape(*usable.shape[1:], -1), usable[0]
+        spreads = local.features.spreads(draws.samples.reshape(1, -1, *runs.sample.shape))
+        return *(x.reshape(*usable.shape[1:], x.shape[-1]) for x in (scores, spreads)), usable[0]
 
     return runs.stream(on_block, len(ends), xp.arange(count))
 
 
+def _data_inflation(
+    scores: Array,
+    spreads: Array,
+    usable: Array,
+    data_score: Array,
+    data_spread: Array,
+    frame: Frame,
+) -> Array:
+    """By how much more the data's own spread inflates its score's variance than a run's does."""
+
+    def with_data(data: Array, runs: Array) -> Array:
+        return xp.concatenate([xp.broadcast_to(data, runs[:, :1].shape), runs], 1)
+
+    scores = with_data(data_score, scores) - masked_mean(scores, usable, 1)[:, None]
+    factors = inflation(
+        with_data(data_spread, spreads), scores, frame.aim.direction, with_data(True, usable)
+    )
+    return factors[:, 0] / xp.maximum(masked_mean(factors[:, 1:], usable, 1), 1)
+
+
 def _gap(
-    scores: Array, usable: Array, data_score: Array, frame: Frame, deviate: float, lowering: Array
+    scores: Array,
+    usable: Array,
+    data_score: Array,
+    data_inflation: Array,
+    frame: Frame,
+    deviate: float,
+    lowering: Array,
 ) -> tuple[Array, Array]:
     """How far beyond the quantile the data lies, and the move across the aim that fits it best."""
     mean, along, count = masked_mean(scores, usable, 1), frame.aim.direction, usable.sum(1)
@@ -119,7 +150,7 @@ def _gap(
     )
     # The lower quantile, by Cornish and Fisher's expansion.
     quantile = -xp.sqrt(deviate**2 + lowering) + skewness * (deviate**2 - 1) / 6
-    gap = quantile - xp.vecdot(offset, along) / xp.sqrt(variance)
+    gap = quantile - xp.vecdot(offset, along) / xp.sqrt(variance * data_inflation)
 
     share = (count / (count + 10 * scores.shape[2]))[:, None]
     regression = share * masked_mean(centred * roots[..., None], usable, 1) / variance[:, None]

@@ -66,7 +66,7 @@ def differentiable_root(problem: Problem, point: jax.Array, converged: jax.Array
 def _equations(problem: Problem, point: jax.Array) -> tuple[jax.Array, Tree]:
     tests = Tests(problem)
     space, local = tests.space, tests.context(tests.space.vector(point)[None])
-    residual, jacobian = observed(tests, local)[0], local.jacobian
+    residual, jacobian = observed(tests, local)[0][0], local.jacobian
     low, high = frozen((space.low - point, space.high - point))
     (step,) = boxed_step(frozen(residual), frozen(jacobian), low[None], high[None])
     allowed, could_move = tests.model.allows(

@@ -7,8 +7,9 @@ from rankest_jax._backend.algebra import inverse_root, matvec, squared_norm
 from rankest_jax._backend.namespace import select, xp
 from rankest_jax._backend.types import Array
 from rankest_jax.optimizers import Linearisation
-from rankest_jax.references._local_model import LocalModel, Parts
+from rankest_jax.references._local_model import LocalModel, Parts, unlikeness
 from rankest_jax.references._tests import Tests
+from rankest_jax.simulation.rough import turned
 
 FEWEST_RUNS = 20
 """With fewer that succeed, a θ cannot be tested."""
@@ -25,32 +26,45 @@ class Site(NamedTuple):
     ceiling: Array
     surprise: Array
     """−log of the p-value of the data's K + M among the extras'. It keeps rising past them all."""
+    penalty: Array
+    rival: Array
+    """The point of the rival that suits the data best, or else θ's own."""
 
 
-def observed(tests: Tests, local: LocalModel) -> Array:
-    """The data's g: (members, 1, features)."""
+def observed(tests: Tests, local: LocalModel) -> tuple[Array, Array]:
+    """The data's g, (members, 1, features), and its penalty."""
     members = len(local.mean)
     data = xp.broadcast_to(tests.data, (members, 1, *tests.data.shape))
-    return local.whiten(local.features(data, xp.ones((members, 1), bool)))
+    return local.read(local.features.summaries(data))
 
 
 def linearise(tests: Tests, points: Array) -> tuple[Linearisation, Site]:
     local = tests.context(tests.space.vector(points))
-    whitened = observed(tests, local)
+    whitened, penalty = observed(tests, local)
     parts, valid = local.split(whitened), xp.hstack([local.usable[:, :1] | True, local.usable])
     # The extras stand in for the alternatives, which saves simulating those at every step.
     values = local.value(Parts(*(xp.concatenate(p, 1) for p in zip(parts, local.own, strict=True))))
     value = ranks.smoothed_among(xp.where(xp.isnan(values), xp.inf, values), valid, False, None)
     value = xp.where(local.usable.sum(1) >= FEWEST_RUNS, value, xp.nan)
 
-    distances = xp.hstack([squared_norm(whitened), local.left_out(squared_norm(local.extras))])
+    distances = xp.hstack(
+        [unlikeness(whitened, penalty), local.left_out(squared_norm(local.extras))]
+    )
     above = valid.sum(1) * (1 - ranks.smoothed_among(distances, valid, False, None))
     surprise = xp.log(valid.sum(1) * xp.where(above > 1, 1 / above, 2 - above))
-    site = Site(
-        local.factors[1], parts.score[:, 0], parts.misfit[:, 0], local.ceiling[:, 0], surprise
-    )
+    misfit = parts.misfit[:, 0], local.ceiling[:, 0]
+    rival = _best_rival(tests, local, points)
+    site = Site(local.factors[1], parts.score[:, 0], *misfit, surprise, penalty[:, 0], rival)
     damper = _damper(local, whitened[:, 0], site)
     return Linearisation(matvec(damper, whitened[:, 0]), damper @ local.jacobian, value), site
+
+
+def _best_rival(tests: Tests, local: LocalModel, points: Array) -> Array:
+    rivals = local.features.rows and local.features.rows.rivals
+    if rivals is None:
+        return points
+    gains, matches = rivals.gains(turned(tests.data, tests.data.shape))
+    return rivals.points[xp.arange(len(points)), xp.where(matches > 0, gains, -xp.inf).argmax(1)]
 
 
 def _damper(local: LocalModel, whitened: Array, site: Site) -> Array:

@@ -11,6 +11,8 @@ from rankest_jax._backend.least_squares import allowed_step
 from rankest_jax._backend.namespace import xp
 from rankest_jax._backend.types import Array
 from rankest_jax.references._aiming import Aim, aim_at, aimed, learnt_correction, tilt
+from rankest_jax.references._local_model import unlikeness
+from rankest_jax.references._studentising import inflation
 from rankest_jax.references._tests import Slots, Tests
 from rankest_jax.search.linearisation import FEWEST_RUNS, Site
 from rankest_jax.search.targets import ROOM
@@ -37,7 +39,7 @@ class Leniency(NamedTuple):
         """For each end, and whether the estimate is near enough to the region to have it."""
         scores = xp.broadcast_to(estimate.score, aim.direction.shape)
         value = xp.vecdot(scores, aim.direction) ** 2 + weight * squared_norm(aim.across(scores))
-        lowering = xp.maximum(value - ((1 - ROOM) * radius) ** 2, 0)
+        lowering = xp.maximum(value - ((1 - ROOM) * radius) ** 2, 0) + estimate.penalty
         # Far outside its own region, an estimate is pressed against a bound and has only a sliver.
         return cls(_MISFIT_ALLOWANCE * estimate.misfit + 0 * value, lowering), value < 4 * radius**2
 
@@ -117,13 +119,15 @@ def usual_radius(level: float, size: int, weight: float) -> float:
 def aimed_test(tests: Tests, vectors: Array, slopes: Array, allowance: Array) -> Outcome:
     """The test at each θ for the quantity with that slope. It takes nothing else from a search,
     apart from the `allowance` for the data's misfit."""
-    local, summaries = tests.pooled_model(vectors)
-    whitened = local.whiten(summaries.values)
+    local, summaries, spreads = tests.pooled_model(vectors, slopes)
+    whitened, penalties = local.read(summaries.values)
     parts, aim = local.split(whitened), aim_at(local.factors[1], slopes)
     correction, misfit = learnt_correction(local, aim), local.left_out(parts.misfit)
     ceiling = xp.maximum(local.ceiling, allowance[:, None] * (np.arange(tests.m) == 0))
-    values = aimed(local, aim, correction, whitened, misfit) + xp.maximum(misfit - ceiling, 0)
-    pvalue = tests.pvalue(summaries.slots(squared_norm(whitened)))
+    factors = inflation(spreads, parts.score, aim.direction, local.usable[:, : tests.m])
+    values = aimed(local, aim, correction, whitened, misfit, factors)
+    values += xp.maximum(misfit - ceiling, 0) + penalties
+    pvalue = tests.pvalue(summaries.slots(unlikeness(whitened, penalties)))
     return Outcome(
         summaries.slots(values), local.factors[1], parts.score[:, 0], tilt(correction), pvalue
     )
@@ -133,11 +137,11 @@ def joint_test(tests: Tests, vectors: Array, slopes: Array, allowance: Array) ->
     """The same for the joint region."""
     local = tests.context(vectors)
     summaries = tests.summaries(vectors, local)
-    whitened = local.whiten(summaries.values)
+    whitened, penalties = local.read(summaries.values)
     parts = local.split(whitened)
     ceiling = xp.maximum(local.ceiling, allowance[:, None] * (np.arange(tests.m) == 0))
-    values = local.joint(parts.score) + xp.maximum(parts.misfit - ceiling, 0)
-    pvalue = tests.pvalue(summaries.slots(squared_norm(whitened)))
+    values = local.joint(parts.score) + xp.maximum(parts.misfit - ceiling, 0) + penalties
+    pvalue = tests.pvalue(summaries.slots(unlikeness(whitened, penalties)))
     return Outcome(summaries.slots(values), local.factors[1], parts.score[:, 0], 0 * slopes, pvalue)
 
 

@@ -8,7 +8,7 @@ import jax
 
 from rankest_jax._backend.algebra import matvec, squared_norm
 from rankest_jax._backend.loops import iterate, loop, replaced
-from rankest_jax._backend.namespace import select, xp
+from rankest_jax._backend.namespace import rows_of, select, xp
 from rankest_jax._backend.types import Array, Numeric
 from rankest_jax.optimizers import Path
 from rankest_jax.optimizers._gauss_newton import TOLERANCE, Progress, advance
@@ -23,8 +23,12 @@ _FRUGAL_TOLERANCE, _MISFIT_TOLERANCE = 0.1, 0.02
 # A surprise is −log p. Below the first no other start is sought, and above the second it rejects.
 _TYPICAL, _REJECTED = -math.log(0.1), -math.log(0.01)
 _UNCONVERGED_PENALTY, _BETTER = 2, 0.5
+# A descent that stops near a known root must not take its place.
+_ABANDONED = 20
+# A root with a higher penalty is outdone by its rival.
+_OUTDONE = 2
 # A cloud whose runs are less like the data than this is no other mode.
-_RIVAL = 1.05
+_ALIKE = 1.05
 # In squared standard errors beyond the number of parameters: this close, it is the same root.
 _SAME_ROOT = 12
 
@@ -42,6 +46,10 @@ class Roots(NamedTuple):
     def doubt(self) -> Array:
         return self.site.surprise + _UNCONVERGED_PENALTY * ~self.converged
 
+    @property
+    def is_outdone(self) -> Array:
+        return self.site.penalty > _OUTDONE
+
     def apart(self, points: Array) -> Array:
         """(roots, points): whether each point lies outside each root's neighbourhood."""
         moves = (points - self.point[:, None]) @ self.site.r_factor.mT
@@ -52,7 +60,8 @@ class Roots(NamedTuple):
         """Which roots are separate places that fit about as well as the `best` one."""
         order = xp.where(xp.arange(MOST_ROOTS) == best, -1, xp.arange(MOST_ROOTS))
         fits = self.converged & (self.doubt < xp.maximum(_REJECTED, self.doubt[best] + _BETTER))
-        repeats = (fits | (order < 0))[:, None] & (order[:, None] < order) & ~self.apart(self.point)
+        is_apart = self.apart(self.point)
+        repeats = (fits | (order < 0))[:, None] & (order[:, None] < order) & ~is_apart & ~is_apart.T
         return (order < 0) | (fits & ~repeats.any(0))
 
 
@@ -76,10 +85,20 @@ class _Search(NamedTuple):
         """That of the best root so far."""
         return self.roots.doubt[self.best]
 
+    @property
+    def lead(self) -> tuple[Array, Array]:
+        """The rival of the latest root, and whether to go on from there."""
+        latest = rows_of(self.roots, xp.maximum(self.count - 1, 0))
+        is_known = ~self.roots.apart(latest.site.rival[None])[:, 0] & (self.roots.doubt < _TYPICAL)
+        is_known &= ~self.roots.is_outdone
+        return latest.site.rival, latest.converged & latest.is_outdone & ~is_known.any()
+
 
 def no_roots(points: Array, steps: int) -> Roots:
     (count, size), zero = points.shape, xp.zeros(len(points))
-    site = Site(xp.eye(size) + zero[:, None, None], 0 * points, zero, zero, zero + xp.inf)
+    site = Site(
+        xp.eye(size) + zero[:, None, None], 0 * points, zero, zero, zero + xp.inf, zero, points
+    )
     path = Path(points[:, None] + xp.zeros((steps + 1, 1)), xp.full((count, steps + 1), xp.inf))
     return Roots(points, site, zero > 0, zero.astype(int), path)
 
@@ -107,7 +126,11 @@ def descend(
         root = Roots(progress.best_point, site, progress.converged, root.steps + 1, path)
         going = ~progress.converged & (root.steps < steps) & xp.isfinite(progress.length)
         if known is not None:
-            going &= (known.apart(progress.point) | ~known.converged[:, None]).all(0)
+            # A root where θ has little effect would count the whole box as its neighbourhood.
+            is_apart = known.apart(progress.point) | root.apart(known.point).T
+            is_new = (is_apart | (~known.converged | known.is_outdone)[:, None]).all(0)
+            surprise = xp.where(going & ~is_new, _ABANDONED, 0) + site.surprise
+            root, going = root._replace(site=site._replace(surprise=surprise)), going & is_new
         return _Descent(progress, root, going)
 
     start = _Descent(Progress.at(starts), no_roots(starts, steps), xp.ones(len(starts), bool))
@@ -131,11 +154,12 @@ def find_roots(
         place = xp.where(last.waiting, candidates.unlikeness, xp.inf).argmin()
         # Another mode only gives its ends a start, so it need not be pinned down.
         own = xp.where(last.doubt < _TYPICAL, _FRUGAL_TOLERANCE * size, tolerance)
-        root = descend(
-            tests, candidates.points[place][None], tests.space.box, steps, own, last.roots
-        )
+        rival, has_rival = last.lead
+        start = xp.where(has_rival, rival, candidates.points[place])
+        root = descend(tests, start[None], tests.space.box, steps, own, last.roots)
         search = _with_root(last, root, _TYPICAL if init is None else _REJECTED)
-        return _next(search, replaced(last.waiting, place, False), candidates, all_modes)
+        waiting = replaced(last.waiting, place, has_rival & last.waiting[place])
+        return _next(search, waiting, candidates, all_modes)
 
     def attempt(last: _Search) -> _Search:
         effort = xp.where(last.attempt == 0, first_effort, 2)
@@ -180,9 +204,10 @@ def _next(search: _Search, waiting: Array, candidates: Candidates, all_modes: bo
     is_inside = squared_norm(matvec(spread, offsets)) < 2 + offsets.shape[-1]
     is_sound = (search.roots.doubt < _REJECTED)[:, None]
     is_new = (search.roots.apart(candidates.points) & ~(is_inside & is_sound)).all(0)
-    is_rival = candidates.unlikeness < _RIVAL
-    matters = (doubt > _REJECTED) | (is_rival & ((doubt > _TYPICAL) | all_modes))
+    is_alike = candidates.unlikeness < _ALIKE
+    matters = (doubt > _REJECTED) | (is_alike & ((doubt > _TYPICAL) | all_modes))
     waiting = waiting & is_new & matters
     # Each attempt leaves the later ones some room.
     room = xp.minimum(MOST_ROOTS // 2 + 2 * search.attempt + 4 * (doubt < _REJECTED), MOST_ROOTS)
-    return search._replace(waiting=waiting, going=waiting.any() & (search.count < room))
+    going = (waiting.any() | search.lead[1]) & (search.count < room)
+    return search._replace(waiting=waiting, going=going)

@@ -60,7 +60,7 @@ def _checked(
     """The summaries, how far each slot stands out in any way, and the data's pattern."""
     check_size((tests.m, checks.width), MAX_HELD_VALUES, "The slots' checks", "Use a smaller m.")
     summaries = tests.summaries(vectors, context, beside=checks.terms)
-    features, terms = xp.split(summaries.values, [len(context.features.overlapping)], 2)
+    features, terms = xp.split(summaries.values, [len(context.features.overlapping) + 1], 2)
     valid, overall = summaries.valid[0], tests.reference.unlikeness(context, features)
     by_check = xp.where(checks.wanted, _surprises(checks.statistics(terms[0], valid), valid), -1e9)
     # The features have half of the level, and the checks share the other half.

@@ -21,6 +21,7 @@ from rankest_jax.simulation.output import Output
 from rankest_jax.simulation.parameters import Box, Layout, Theta
 from rankest_jax.simulation.python import PythonSimulator
 from rankest_jax.simulation.rough import excerpt
+from rankest_jax.simulation.sharing import has_shared_work
 from rankest_jax.simulation.source import Code, Constraint, JaxSimulator, Source, traced_constraint
 from rankest_jax.simulation.space import Space
 from rankest_jax.simulation.structure import Description
@@ -183,6 +184,12 @@ class Model:
         """Models with equal traces share their compiled code, which goes with the last of them."""
         simulator = self._code.simulator
         return compiled_for(simulator.program if isinstance(simulator, Traced) else self.output)
+
+    @functools.cached_property
+    def has_shared_work(self) -> bool:
+        jaxpr, parameters = self._code.simulator.jaxpr, len(self.box.layout.names)
+        place = len(jaxpr.invars) - len(jax.tree.leaves(self.args)) - parameters - 1
+        return has_shared_work(jaxpr, place, parameters)
 
     @functools.cached_property
     def rows(self) -> str:

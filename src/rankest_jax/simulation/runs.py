@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import enum
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -32,6 +33,8 @@ ATTEMPTS = 10
 """How often a run is tried before it is given up."""
 # A run's number holds its stream, its attempt and its index, from the highest bits down.
 _STREAM, _ATTEMPT = 2**26, 2**22
+# So many runs share the work that depends on θ alone. A search also asks for single runs.
+_SHARING = 20
 
 
 class Stream(enum.IntEnum):
@@ -55,6 +58,7 @@ class Stream(enum.IntEnum):
     ENDS = enum.auto()
     OPTIMIZER = enum.auto()
     REPEATS = enum.auto()
+    RIVALS = enum.auto()
 
     def numbers(self, indices: Numeric) -> Array:
         return xp.asarray(indices).astype("uint32") + np.uint32(self * _STREAM)
@@ -239,16 +243,19 @@ class Runs:
         return False
 
     def _run_compiled(self, numbers: np.ndarray, vectors: np.ndarray) -> tuple[Array, Array]:
-        size, count = self._batch * device_count(self.mesh), len(numbers)
-        places = np.minimum(np.arange(count + -count % size), count - 1).reshape(-1, size)
+        is_shared = self.model.has_shared_work
+        size = min(self._batch, _SHARING if is_shared else self._batch) * device_count(self.mesh)
+        moves = (vectors[1:] != vectors[:-1]).any(1) if is_shared else []
+        places, own = _batches(np.r_[0, 1 + np.flatnonzero(moves), len(numbers)], size)
         found = self.model.compiled.map(
             _simulate,
             (self.mesh,),
             (self.model.simulator, self.words),
-            (numbers[places], vectors[places]),
+            (numbers[places], vectors[places[:, 0] if is_shared else places]),
             self.capacity(size),
         )
-        samples, finite = (part.reshape(-1, *part.shape[2:])[:count] for part in found)
+        own = own.ravel() if is_shared else slice(len(numbers))
+        samples, finite = (part.reshape(-1, *part.shape[2:])[own] for part in found)
         return samples, finite
 
     def _draw_traced(self, numbers: jax.Array, vectors: jax.Array, wanted: jax.Array) -> Draws:
@@ -262,6 +269,14 @@ def derived_words(words: jax.Array, numbers: jax.Array) -> jax.Array:
     return jax.random.key_data(numbered_keys(key_from_words(words), numbers))
 
 
+def _batches(edges: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The runs' places in batches that cross none of the `edges`, and which are no padding."""
+    spans = [(s, end) for start, end in itertools.pairwise(edges) for s in range(start, end, size)]
+    starts, ends = np.transpose(spans)[..., None]
+    places = starts + np.arange(size)
+    return np.minimum(places, ends - 1), places < ends
+
+
 def _zero_if_failed(samples: Array) -> tuple[Array, Array]:
     finite = xp.isfinite(samples).reshape(len(samples), -1).all(1)
     return select(finite, samples, 0), finite
@@ -269,6 +284,9 @@ def _zero_if_failed(samples: Array) -> tuple[Array, Array]:
 
 def _simulate(mesh: Mesh | None, common: Tree, batch: Tree) -> tuple[jax.Array, jax.Array]:
     simulator, words = common
+    if batch[1].ndim == 1:
+        samples = shared(lambda numbers: simulator(words, numbers, batch[1]), batch[0], mesh)
+        return _zero_if_failed(samples)
     return _zero_if_failed(shared(lambda part: simulator(words, *part), batch, mesh))
 
 

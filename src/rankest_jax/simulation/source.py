@@ -33,9 +33,12 @@ class JaxSimulator:
         return self.function(key, self.layout.unflatten(vector), self.args)
 
     def __call__(self, words: Array, numbers: Array, vectors: Array, *_: Array) -> jax.Array:
-        """A sample for each number and row of `vectors`."""
-        keys = numbered_keys(key_from_words(words), numbers)
-        return jax.vmap(lambda *run: as_sample(self.run(*run), "The output"))(keys, vectors)
+        """A sample for each number and row of `vectors`, which may be one θ for all."""
+        keys, axes = (
+            numbered_keys(key_from_words(words), numbers),
+            (0, 0 if vectors.ndim > 1 else None),
+        )
+        return jax.vmap(lambda *run: as_sample(self.run(*run), "The output"), axes)(keys, vectors)
 
 
 class Code(NamedTuple):

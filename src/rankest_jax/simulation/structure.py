@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, Self
 
+from rankest_jax._backend.algebra import squared_norm
 from rankest_jax._backend.autodiff import frozen
 from rankest_jax._backend.namespace import masked_mean, select, xp
 from rankest_jax._backend.types import Array, Numeric
@@ -126,6 +127,13 @@ def mean_between_runs(products: Array, usable: Array) -> Array:
     """For each member, over the pairs of separate runs."""
     flat = len(products), -1
     return masked_mean(products.reshape(flat), distinct_pairs(usable).reshape(flat), 1)
+
+
+def squared_mean(changes: Array, usable: Array) -> Array:
+    """Of (..., keys, cells). Leaving out each key's product with itself removes the noise."""
+    changes = select(usable, changes, 0)
+    between = squared_norm(changes.sum(-2)) - squared_norm(changes).sum(-1)
+    return between / xp.maximum(distinct_pairs(usable).sum((-1, -2)), 1)
 
 
 def agreement(products: Array, usable: Array) -> Array:

@@ -1,0 +1,55 @@
+"""Parameters that have no score, or one that levels off: a change point and a frequency."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from examples import KEY
+from scipy import signal, stats
+
+import rankest_jax as rk
+
+pytestmark = pytest.mark.optimised
+KEYS = jax.random.split(KEY, 4)
+
+
+def wave(key, theta):
+    curve = theta["A"] * jnp.sin(2 * jnp.pi * theta["f"] * jnp.arange(100) + theta["phase"])
+    return curve + theta["sigma"] * jax.random.normal(key, (100,))
+
+
+def step(key, theta):
+    level = jnp.where(jnp.arange(200) < theta["at"], theta["before"], theta["after"])
+    return level + jax.random.normal(key, (200,))
+
+
+WAVE = rk.Model(wave, {"A": (0, 10), "f": (0.01, 0.5), "phase": (0, 6.3), "sigma": (0.1, 5)})
+STEP = rk.Model(step, {"at": (1, 199), "before": (-5, 5), "after": (-5, 5)})
+STEP_TRUTH = {"at": 60.5, "before": 0.0, "after": 2.0}
+
+
+@pytest.mark.parametrize("amplitude", [1.0, 3.0])
+def test_a_sinusoid_gets_the_frequency_of_the_periodogram(amplitude):
+    for key in KEYS:
+        data = WAVE.simulate(key, {"A": amplitude, "f": 0.123, "phase": 3.0, "sigma": 1.0})
+        frequencies, power = signal.periodogram(np.float64(data), nfft=2**14)
+        result = rk.fit(key, WAVE, data)
+        assert abs(result.theta["f"] - frequencies[power.argmax()]) < 0.002
+        assert amplitude == 1 or result.intervals["A"][0] > 2
+
+
+def test_a_wave_rules_out_no_wave_at_any_frequency():
+    for key, frequency in zip(KEYS, [0.02, 0.2, 0.3, 0.45], strict=True):
+        data = WAVE.simulate(key, {"A": 3.0, "f": 0.123, "phase": 3.0, "sigma": 1.0})
+        flat = {"A": 0.01, "f": frequency, "phase": 1.0, "sigma": float(data.std())}
+        assert rk.pvalue(key, WAVE, data, flat) <= 0.01
+
+
+def test_the_interval_of_a_change_point_closes():
+    ends = np.array([rk.fit(k, STEP, STEP.simulate(k, STEP_TRUTH)).intervals["at"] for k in KEYS])
+    assert np.abs(ends - 60.5).max() < 25 and np.median(np.diff(ends)) < 10
+
+
+def test_ranks_are_uniform_with_rivals():
+    ranks = rk.coverage(KEY, STEP, STEP_TRUTH, repeats=150, m=5, level=0.8).ranks
+    assert stats.chisquare(np.bincount(ranks, minlength=6)[1:]).pvalue > 0.001
