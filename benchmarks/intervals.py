@@ -60,7 +60,7 @@ def misses(key, model, data, truth, result):
     if not left_out.any():
         return 0
     tests, size = Tests(problem_of(key, model, data)), len(truth)
-    slots = aimed_test(tests, np.tile(truth, (size, 1)), np.eye(size), np.zeros(size)).slots
+    slots = aimed_test(tests, np.tile(truth, (size, 1)), [np.eye(size)], np.zeros(size)).slots
     accepted = slots.values[:, 0] <= threshold_among(*slots, highest_accepted(0.95, tests.m))
     return (left_out & accepted).sum()
 

@@ -7,7 +7,7 @@ import textwrap
 import rankest_jax as rk
 
 MODULES = [rk, rk.references, rk.kernels, rk.optimizers, rk.plot, rk.ranks, rk.models]
-RESULTS = (rk.Coverage, rk.Estimate, rk.Region, rk.Status)
+RESULTS = (rk.Coverage, rk.Diagnosis, rk.Estimate, rk.Prediction, rk.Region, rk.Status)
 
 
 def signature(function):
@@ -28,7 +28,13 @@ def markdown(docstring):
 
 
 def entry(name, member):
-    is_called = inspect.isroutine(member) or member is rk.Model
+    is_called = inspect.isroutine(member) or member in (
+        rk.Model,
+        rk.Ragged,
+        rk.Integer,
+        rk.Simplex,
+        rk.Circle,
+    )
     call = f"`{name}{signature(member)}`\n\n" if is_called else ""
     if inspect.isclass(member) and issubclass(member, RESULTS):
         call = "Its fields are in [Reading a result](results.md).\n\n"
@@ -43,7 +49,7 @@ def page():
             if not inspect.ismodule(member := getattr(module, name)):
                 parts.append(entry(name, member))
             if member is rk.Model:
-                methods = ("from_numpy", "simulate", "to_unit", "from_unit")
+                methods = ("from_numpy", "fix", "simulate", "to_unit", "from_unit")
                 parts += [entry(f"Model.{method}", getattr(member, method)) for method in methods]
     return "\n".join(parts)
 

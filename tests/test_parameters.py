@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rankest_jax.simulation.parameters import Box
+from rankest_jax.simulation.box import Box
 from rankest_jax.simulation.space import Space
 
 BOUNDS = [(-10, 10), (0.1, 10), (0.01, 1), (1e-13, 1e-5), (1e5, 1e9), (0, 0.3), (-1e-8, 3e-8)]

@@ -9,20 +9,24 @@ import numpy as np
 lazy from matplotlib import pyplot
 lazy from scipy import stats
 
-from rankest_jax._backend.inputs import as_columns, as_sample
-from rankest_jax._backend.namespace import on_host
+from rankest_jax._backend.inputs import as_sample
+from rankest_jax._backend.namespace import on_host, rows_of
 from rankest_jax._backend.types import ArrayLike, Key
 from rankest_jax.inference import _checks
 from rankest_jax.inference._rank import rank, sample, smoothed_rank
 from rankest_jax.ranks import highest_accepted
 from rankest_jax.results.coverage import Coverage
+from rankest_jax.results.diagnosis import Diagnosis
 from rankest_jax.results.estimate import Estimate
+from rankest_jax.results.prediction import Prediction
 from rankest_jax.results.region import Region
+from rankest_jax.simulation.layout import Theta
 from rankest_jax.simulation.model import Model
-from rankest_jax.simulation.parameters import Theta
+from rankest_jax.simulation.output import Output
+from rankest_jax.simulation.parts import Part, matched
 from rankest_jax.simulation.space import Space
 
-__all__ = ["corner", "coverage", "ranks", "region", "simulations"]
+__all__ = ["corner", "coverage", "diagnosis", "prediction", "ranks", "region", "simulations"]
 
 _SIMULATED, _OBSERVED, _PATH = "C0", "black", "C3"
 _POINTS, _MOST_BINS, _BAND = 200, 20, 0.99
@@ -47,21 +51,22 @@ def ranks(
     """
     model = _checks.check_model(model, theta)
     box, vector = model.box, _checks.check_theta(model, theta)
-    j = _place(name, box.layout.labels)
+    j = _place(name, box.coding.labels)
     if values is None:
         if name in box.unbounded_labels:
             raise ValueError(f"The bounds of {name!r} are infinite, so give its values.")
         with on_host():
             space = Space.of(box)
-            values = space.vector(np.linspace(*space.box, _POINTS))[:, j]
+            values = space.vector(np.linspace(*space.near(None), _POINTS))
+            values = np.unique(box.coding.rounded(values)[:, j])
     values, tau = np.asarray(values), options.pop("tau", None)
-    m = _checks.check_m(options.get("m"), model.output.sample.size)
+    m = _checks.check_m(options.get("m"), model)
 
     def at(moved: np.ndarray) -> list[Any]:
         with on_host():
             if not model.allows(moved):
                 return [np.nan, np.nan]
-        inputs = key, model, data, box.layout.unflatten(moved)
+        inputs = key, model, data, box.coding.relaxed(moved)
         return [rank(*inputs, **options) / m, smoothed_rank(*inputs, tau=tau, **options)]
 
     curves = list(map(at, np.where(np.arange(box.size) == j, values[:, None], vector)))
@@ -133,34 +138,70 @@ def simulations(
     theta: Theta,
     *,
     count: int = 30,
+    part: Any = None,
     column: int = 0,
+    missing: str = "refuse",
     ax: Any = None,
 ) -> Any:
     """One `column` of the data among `count` simulations at θ.
 
-    Rows that are i.i.d. show as distribution functions, and others in their order.
+    Rows that are i.i.d. or ragged show as distribution functions, and others in their order.
+
+    Args:
+        part: Of an output that has several: its key or place, or a tuple of those if it is nested.
+            The default is the first.
+        missing: As in `rank`.
     """
     model = _checks.check_model(model, theta)
-    observed = as_columns(_checks.check_data(model, data))
-    if not 0 <= column < observed.shape[1]:
-        raise ValueError(f"column must be from 0 to {observed.shape[1] - 1}; got {column}.")
-    runs = as_sample(sample(key, model, theta, m=count + 1).alternatives, "The runs")
-    runs = np.reshape(runs, (-1, *observed.shape))
-    with on_host():
-        rows = model.stated_rows or model.rows_at(_checks.check_theta(model, theta)[None])
-    ax, length, is_iid = _axes(ax), len(observed), rows == "iid"
+    output, place = model.output, _part_place(model.output, part)
+    model, _ = _checks.check_data(model, data, missing)
+    own = output.parts[place]
+    if not 0 <= column < own.grid[1]:
+        raise ValueError(f"column must be from 0 to {own.grid[1] - 1}; got {column}.")
+    observed = own.observed(matched(output.form, data, "data")[place], missing == "drop")
+    observed = np.reshape(np.asarray(observed), (-1, own.grid[1]))[:, column]
+    runs = output.tree.flatten_up_to(sample(key, model, theta, m=count + 1).alternatives)[place]
+    runs = [
+        np.reshape(as_sample(np.asarray(rows_of(runs, i)), "A run"), (-1, own.grid[1]))[:, column]
+        for i in range(count)
+    ]
+    is_iid = own.is_ragged or _rows_kind(model, theta, own) == "iid"
+    ax, gaps = _axes(ax), 0 if own.is_ragged else 0 * observed
 
-    def draw(rows: Any, **style: Any) -> Any:
-        if is_iid:
-            shares = np.arange(1, length + 1) / length
-            return ax.step(np.sort(rows).T, shares, where="post", **style)
-        return ax.plot(rows.T, marker="." if length < 30 else "", **style)
+    def draw(rows: np.ndarray, **style: Any) -> Any:
+        if not is_iid:
+            return ax.plot(rows + gaps, marker="." if len(rows) < 30 else "", **style)[0]
+        rows = np.sort(rows[~np.isnan(rows + gaps)])
+        counts = np.arange(1, len(rows) + 1)
+        return ax.step(
+            rows, counts if own.is_ragged else counts / len(rows), where="post", **style
+        )[0]
 
-    lines = draw(runs[..., column], color=_SIMULATED, alpha=0.25, linewidth=0.8)
-    (line,) = draw(np.asarray(observed[:, column]), color=_OBSERVED, linewidth=1)
-    ax.set(xlabel="value" if is_iid else "row", ylabel="share of rows" if is_iid else "value")
+    lines = [draw(run, color=_SIMULATED, alpha=0.25, linewidth=0.8) for run in runs]
+    line, height = (
+        draw(observed, color=_OBSERVED, linewidth=1),
+        "rows" if own.is_ragged else "share of rows",
+    )
+    ax.set(xlabel="value" if is_iid else "row", ylabel=height if is_iid else "value")
     ax.legend([line, lines[0]], ["data", "simulations"])
     return ax
+
+
+def _part_place(output: Output, part: Any) -> int:
+    paths = [own.path for own in output.parts]
+    steps = part if isinstance(part, tuple) else (part,)
+    for path in "".join(f"[{step!r}]" for step in steps), "".join(f".{step}" for step in steps):
+        if path in paths:
+            return paths.index(path)
+    if part is not None:
+        raise ValueError(f"The output has no part {part!r}. Its parts are {paths}.")
+    return 0
+
+
+def _rows_kind(model: Model, theta: Theta, part: Part) -> str:
+    table = [(own.shape or (1,))[0] for own in model.output.tables].index(part.grid[0])
+    with on_host():
+        return model.stated_rows or model.rows_at(_checks.check_theta(model, theta)[None], table)
 
 
 def coverage(study: Coverage, *, ax: Any = None) -> Any:
@@ -173,6 +214,43 @@ def coverage(study: Coverage, *, ax: Any = None) -> Any:
     ax.stairs(high, edges + 0.5, baseline=low, fill=True, color="grey", alpha=0.4, label="99% band")
     ax.set(xlabel="rank at the true θ", ylabel="repeats", ylim=(0, 1.15 * ax.get_ylim()[1]))
     ax.legend(loc="upper right")
+    return ax
+
+
+def prediction(prediction: Prediction, x: ArrayLike = None, *, ax: Any = None) -> Any:
+    """The median and the band of a predicted curve, against `x` or the number of each entry."""
+    ends = prediction.low, prediction.median, prediction.high
+    if not all(isinstance(end, jax.Array | np.ndarray) and end.ndim <= 1 for end in ends):
+        raise ValueError(
+            "A band needs a quantity that is one vector. Predict each curve by itself."
+        )
+    low, median, high = np.atleast_1d(*ends)
+    x = np.arange(len(median)) if x is None else np.atleast_1d(x)
+    if x.shape != median.shape:
+        raise ValueError(f"x has shape {x.shape}, but the prediction has {median.shape}.")
+    ax, order, label = _axes(ax), np.argsort(x), f"{100 * prediction.level:.4g}% prediction"
+    if len(x) == 1:
+        ax.vlines(x, low, high, color=_SIMULATED, linewidth=8, alpha=0.3, label=label)
+    else:
+        ax.fill_between(x[order], low[order], high[order], color=_SIMULATED, alpha=0.3, label=label)
+    ax.plot(x[order], median[order], marker="o" * (len(x) == 1), color=_SIMULATED, label="median")
+    ax.legend()
+    return ax
+
+
+def diagnosis(diagnosis: Diagnosis, name: str | None = None, *, ax: Any = None) -> Any:
+    """The data among the simulations by the worst check, or by the one with that `name`."""
+    if not diagnosis.names or (name is not None and name not in diagnosis.names):
+        raise ValueError(f"{name!r} is not among the checks {list(diagnosis.names)}.")
+    place = 0 if name is None else diagnosis.names.index(name)
+    ax, (own, *others) = _axes(ax), np.asarray(diagnosis.statistics[place])
+    ax.hist(
+        np.array(others)[np.isfinite(others)], _MOST_BINS, color=_SIMULATED, label="simulations"
+    )
+    ax.axvline(own, color=_OBSERVED, label="data")
+    title = f"{diagnosis.names[place]}, p = {float(diagnosis.pvalues[place]):.2g}"
+    ax.set(title=title, xlabel="how far a data set stands out", ylabel="simulations")
+    ax.legend()
     return ax
 
 

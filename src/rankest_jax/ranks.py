@@ -46,12 +46,8 @@ def highest_accepted(level: float, m: int) -> int:
     >>> highest_accepted(0.55, 100)
     55
     """
-    if not isinstance(level, numbers.Real):
-        raise TypeError(f"level must be a Python number (static under jit); got {level!r}.")
-    if not 0 < level < 1:
-        raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level}.")
     # Without the slack, 0.55 · 100 = 55.00000000000001 would round up to 56.
-    share = float(level) * (1 - 1e-7)
+    share = check_level(level) * (1 - 1e-7)
     q = math.ceil(share * m)
     if q >= m:
         raise ValueError(
@@ -59,6 +55,14 @@ def highest_accepted(level: float, m: int) -> int:
             f"Use m >= {math.ceil(1 / (1 - share))}, or a lower level."
         )
     return q
+
+
+def check_level(level: float) -> float:
+    if not isinstance(level, numbers.Real):
+        raise TypeError(f"level must be a Python number (static under jit); got {level!r}.")
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level}.")
+    return float(level)
 
 
 def rank_among(values: Array, valid: Array, chance: Numeric) -> Array:

@@ -150,6 +150,6 @@ def test_the_aimed_rank_which_pools_its_slots_is_uniform():
     for key, data in zip(keys, jax.vmap(model.simulate, (0, None))(keys, truth), strict=True):
         with on_host():
             tests = _tests.Tests(problem_of(key, model, data, m=M))
-            slots = aimed_test(tests, np.array([[-4.0, 3.0]]), np.eye(1, 2), np.zeros(1)).slots
+            slots = aimed_test(tests, np.array([[-4.0, 3.0]]), [np.eye(1, 2)], np.zeros(1)).slots
             found.append(tests.rank(slots)[0])
     assert oracles.uniformity_pvalue(found, M) > oracles.FALSE_ALARM

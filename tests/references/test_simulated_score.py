@@ -8,7 +8,7 @@ import rankest_jax as rk
 from rankest_jax._backend.namespace import on_host
 from rankest_jax.inference._checks import problem_of
 from rankest_jax.references import _tests
-from rankest_jax.simulation.runs import Stream
+from rankest_jax.simulation.streams import Stream
 
 
 def moments(sample):

@@ -64,8 +64,9 @@ def refusing_derivative(reason: str) -> Callable[[Tree], Tree]:
 
 
 not_differentiable = refusing_derivative(
-    "Of all searches, only estimate with the default reference and optimiser has a derivative. "
-    "Differentiate that or smoothed_rank, or pass the inputs through jax.lax.stop_gradient."
+    "Of all searches, only estimate with the default reference and optimiser, and no Integer, "
+    "has a derivative. Differentiate that or smoothed_rank, or pass the inputs through "
+    "jax.lax.stop_gradient."
 )
 
 

@@ -17,6 +17,8 @@ type Tree = chex.ArrayTree
 type TreeDef = chex.PyTreeDef
 type ArrayLike = Any
 """Numbers as a user holds them: in an array, a list or a table."""
+type Data = Any
+"""One data set: such numbers, or a pytree of them."""
 
 
 def stored_as[Class: type](module: str) -> Callable[[Class], Class]:

@@ -3,7 +3,8 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import jax
@@ -23,8 +24,9 @@ from rankest_jax.features.marginals import Marginals
 from rankest_jax.features.neighbours import Neighbours
 from rankest_jax.features.pilot import Pilot
 from rankest_jax.features.rivals import Rivals
-from rankest_jax.features.rows import Rows, residuals_of
-from rankest_jax.features.spreads import Spreads
+from rankest_jax.features.rows import Flag, Rows, residuals_of
+from rankest_jax.features.spreads import Spreads, joined
+from rankest_jax.simulation.output import Table
 from rankest_jax.simulation.rough import FEW_COLUMNS, grouped, turned
 from rankest_jax.simulation.runs import Runs
 from rankest_jax.simulation.structure import Cells
@@ -49,6 +51,8 @@ class Block(NamedTuple):
     """A standard deviation that is added to each, as one that never varied still might."""
     shared: Tree = None
     owner: Compiled = SHARED
+    table: Table = Table(())
+    """By default the function gets the whole sample."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,13 +61,25 @@ class Features:
 
     runs: Runs
     blocks: list[Block]
-    rows: Rows | None = None
-    """None if the features are the user's alone."""
+    tables: Sequence[tuple[Table, Rows]] = ()
+    """There are none if the features are the user's alone."""
 
     @classmethod
     def automatic(cls, runs: Runs, points: Array, pilot: Pilot, axes: Axes) -> Self:
-        rows = Rows.of(runs, points, pilot, axes)
-        return cls(runs, _blocks(rows), rows)
+        tables = []
+        for place, own in enumerate(runs.tables):
+            part = pilot._replace(samples=own.table.of(pilot.samples))
+            tables.append((own.table, Rows.of(own, points, part, axes.of_table(own.table, place))))
+        blocks = [b._replace(table=table) for table, rows in tables for b in _blocks(rows)]
+        return cls(runs, blocks, tables)
+
+    @property
+    def rivals(self) -> list[tuple[Table, Rivals]]:
+        return [(table, rows.rivals) for table, rows in self.tables if rows.rivals is not None]
+
+    @property
+    def follows_covariance(self) -> Flag:
+        return functools.reduce(operator.or_, (r.follows_covariance for _, r in self.tables), False)
 
     def with_own(self, function: Traced, members: int) -> Features:
         """These and the user's."""
@@ -73,9 +89,11 @@ class Features:
 
     def aimed_at(self, slopes: Array) -> Features:
         """For a test of the quantity with those slopes in θ."""
-        if self.rows is None or self.rows.rivals is None:
-            return self
-        return copy.replace(self, rows=self.rows._replace(rivals=self.rows.rivals.aimed_at(slopes)))
+        tables = [
+            (table, rows._replace(rivals=rows.rivals and rows.rivals.aimed_at(slopes)))
+            for table, rows in self.tables
+        ]
+        return copy.replace(self, tables=tables)
 
     @functools.cached_property
     def overlapping(self) -> np.ndarray:
@@ -96,16 +114,17 @@ class Features:
         return xp.concatenate([values, self._penalties(samples)[..., None]], 2)
 
     def _penalties(self, samples: Array) -> Array:
-        if (rivals := self.rows and self.rows.rivals) is None:
-            return xp.zeros(samples.shape[:2])
-        found = only_if(rivals.found, lambda: self.runs.apply(_weighted, None, rivals, samples))
-        return found.astype(float)
+        total = xp.zeros(samples.shape[:2])
+        for table, rivals in self.rivals:
+            apply = functools.partial(self.runs.apply, _weighted, None, rivals, table.of(samples))
+            total += only_if(rivals.found, apply)
+        return total
 
     def spreads(self, samples: Array) -> Array:
-        """(members, runs, ...): what `Spreads` gives, or nothing where there are no rows."""
-        if (spreads := Spreads.of(self.rows)) is None:
-            return xp.zeros((*samples.shape[:2], 0))
-        return self.runs.apply(_spreads, None, spreads, samples)
+        """(members, runs, ...): what `Spreads` gives, for all tables that have rows."""
+        tuned = [(table, Spreads.of(rows)) for table, rows in self.tables]
+        found = [self.runs.apply(_spreads, None, s, table.of(samples)) for table, s in tuned if s]
+        return joined(found) if found else xp.zeros((*samples.shape[:2], 0))
 
     def of_runs(self, samples: Array, succeeded: Array) -> tuple[Array, Array]:
         """The features of runs with any axes, and whether each is usable. If not, it is zero."""
@@ -119,7 +138,7 @@ class Features:
         """(members, runs, features) from (members, runs, ...), where the runs are `needed`."""
 
         def values(block: Block) -> Array:
-            inputs = block.function, block.shared, block.tuning, samples
+            inputs = block.function, block.shared, block.tuning, block.table.of(samples)
             found = only_if(
                 block.wanted[:, None] & needed, lambda: self.runs.apply(*inputs, owner=block.owner)
             )

@@ -12,8 +12,10 @@ from rankest_jax._backend.loops import iterate
 from rankest_jax._backend.namespace import masked_mean, select, xp
 from rankest_jax._backend.types import Array
 from rankest_jax.features.pairs import LONGEST, Sides, rounded_axes
-from rankest_jax.simulation.rough import compressed, excerpt, rough_features
-from rankest_jax.simulation.runs import Runs, Stream
+from rankest_jax.simulation.output import Table
+from rankest_jax.simulation.rough import compressed, rough_features
+from rankest_jax.simulation.runs import Runs
+from rankest_jax.simulation.streams import Stream
 from rankest_jax.simulation.structure import (
     SIGNIFICANT,
     Description,
@@ -44,17 +46,36 @@ _BENT = 4
 _FAINT = 0.15
 
 
+class Signs(NamedTuple):
+    """What steps have shown of one table."""
+
+    structure: Structure
+    bends: Array
+    """For each axis, the squared gap between the cells at θ and the middle of its two sides."""
+
+
+class _Changes(NamedTuple):
+    """In one table, between the two sides of each pair."""
+
+    signs: Signs
+    marginal: Array
+    serial: Array
+    cells: Array
+    excess: Array
+    """For each axis, as how long a step its bend counts."""
+    distance: Array
+    """The typical residual at its further side."""
+
+
 class Axes(NamedTuple):
     axes: Array
     sides: Sides
     samples: Array
     """(members, axes, 2, pairs, ...): the runs of the last round."""
     succeeded: Array
-    structure: Structure
+    signs: list[Signs]
     products: Array
-    """Between the changes that features for that structure would see. A plain one has 1."""
-    bends: Array
-    """For each axis, the squared gap between the cells at θ and the middle of its two sides."""
+    """Between the changes that features for those structures would see. A plain one has 1."""
     following: Array
     """The axes for a further round."""
     rounds: Array
@@ -66,9 +87,12 @@ class Axes(NamedTuple):
         values, vectors = xp.linalg.eigh(self.products)
         return values[:, 0] < _FAINT, (vectors.mT @ self.axes)[:, 0]
 
+    def of_table(self, table: Table, place: int) -> Axes:
+        return self._replace(samples=table.of(self.samples), signs=[self.signs[place]])
 
-def find_axes(runs: Runs, points: Array, pilot: Description) -> Axes:
-    """`pilot.structure` gains what only a step shows, such as a trend whose slope is 0 at θ."""
+
+def find_axes(runs: Runs, points: Array, pilot: list[Description]) -> Axes:
+    """Each structure gains what only a step shows, such as a trend whose slope is 0 at θ."""
     points, (members, size) = frozen(points), points.shape
     # In a huge box, a fortieth of it is far away. θ's own size is then the only guide.
     near = xp.maximum(abs(points), 1 / runs.space.unit) / 4
@@ -79,9 +103,8 @@ def find_axes(runs: Runs, points: Array, pilot: Description) -> Axes:
         sides=Sides(xp.zeros((*shape[:3], size)), xp.zeros(shape[:3])),
         samples=xp.zeros(shape + runs.sample.shape, runs.sample.dtype),
         succeeded=xp.zeros(shape, bool),
-        structure=pilot.structure,
+        signs=[Signs(table.structure, 0 * first[:, 0]) for table in pilot],
         products=0 * first,
-        bends=first[:, 0] * 0,
         following=first,
         rounds=xp.zeros(members, int),
         going=xp.ones(members, bool),
@@ -90,53 +113,69 @@ def find_axes(runs: Runs, points: Array, pilot: Description) -> Axes:
     return iterate(lambda *state: _round(still, *state), start, points, pilot, limit=members)
 
 
-def _round(runs: Runs, last: Axes, points: Array, pilot: Description) -> Axes:
+def _round(runs: Runs, last: Axes, points: Array, pilot: list[Description]) -> Axes:
     axes = last.following
     sides = Sides.of(runs, points, axes)
     numbers = Stream.AXES.numbers(last.rounds[:, None, None, None] * PAIRS + xp.arange(PAIRS))
     vectors = xp.hstack([runs.space.vector(points)[:, None, None].repeat(2, 2), sides.vectors])
     # Where rows vary, θ itself is run with the same keys.
     place = xp.arange(2 * vectors.shape[1]).reshape(-1, 2, 1)
-    wanted = (place > 1) | ((place == 0) & last.structure.varying[:, None, None, None])
+    varying = xp.stack([signs.structure.varying for signs in last.signs]).any(0)
+    wanted = (place > 1) | ((place == 0) & varying[:, None, None, None])
     samples, succeeded, _ = runs.draw(numbers, vectors[:, :, :, None], wanted)
-    values = compressed(pilot.cells.residuals(excerpt(samples, runs.sample.shape)))
-    terms = cell_terms(values)
-    bends, excess = _bends(terms, succeeded, pilot.freedom)
-    samples, succeeded, values, terms = (x[:, 1:] for x in (samples, succeeded, values, terms))
+    paired = succeeded[:, 1:].all(2) & (sides.spans > 0)[..., None]
+    tables = [
+        _changes(values, succeeded, paired, own, signs.structure)
+        for values, own, signs in zip(
+            runs.model.output.excerpts(samples), pilot, last.signs, strict=True
+        )
+    ]
 
-    paired = succeeded.all(2) & (sides.spans > 0)[..., None]
-    marginal, serial = rough_features(values)
-    features = marginal / pilot.spread[:, None, None, None], serial, terms
-    marginal, serial, cells = (select(paired, f[:, :, 1] - f[:, :, 0], 0) for f in features)
-    varying = last.structure.varying | _cells_move(cells, paired, pilot.freedom)
-    dependent = last.structure.dependent | dependence_moves(serial, paired)
-
-    cells = select(varying, cells, 0)
+    cells = xp.concatenate([table.cells for table in tables], -1)
     noise = masked_mean(squared_norm(cells - masked_mean(cells, paired, 2)[:, :, None]), paired, 2)
     scale = 2 / xp.maximum(sides.spans, 0.1) / xp.sqrt(_PLAIN + _NOISE_SHARE * noise)
-    changes = xp.concatenate([marginal, serial, cells], -1) * scale[..., None, None]
-    products = _mean_products(changes, paired)
-    following, is_good = _turned(axes, products + diagonal_matrix(excess))
-    unordered = xp.concatenate([marginal, cells], -1) * scale[..., None, None]
+
+    def products(serial: list[Array]) -> Array:
+        changes = xp.concatenate([*(table.marginal for table in tables), *serial, cells], -1)
+        return _mean_products(changes * scale[..., None, None], paired)
+
+    excess = diagonal_matrix(xp.stack([table.excess for table in tables]).max(0))
+    following, is_good = _turned(axes, products([table.serial for table in tables]) + excess)
 
     # Far off, the compressed features say little. So such axes are first cut back by themselves.
-    distance = xp.exp(
-        masked_mean(abs(values).mean((4, 5)), succeeded, 3).max(2) - pilot.size[:, None]
-    )
+    distance = xp.stack([table.distance for table in tables]).max(0)
     is_far = (distance > _FAR).any(1)
     shortened = axes / xp.where(distance > _FAR, xp.minimum(2 * distance, 1e4), 1)[..., None]
     following, is_good = select(is_far, shortened, following), is_good & ~is_far
     return Axes(
         axes=axes,
         sides=sides,
-        samples=samples,
-        succeeded=succeeded,
-        structure=Structure(varying, dependent),
-        products=select(dependent, products, _mean_products(unordered, paired)),
-        bends=bends,
+        samples=samples[:, 1:],
+        succeeded=succeeded[:, 1:],
+        signs=[table.signs for table in tables],
+        products=products([select(t.signs.structure.dependent, t.serial, 0) for t in tables]),
         following=rounded_axes(following),
         rounds=last.rounds + 1,
         going=~is_good & (last.rounds + 1 < _ROUNDS),
+    )
+
+
+def _changes(
+    values: Array, succeeded: Array, paired: Array, pilot: Description, known: Structure
+) -> _Changes:
+    """From the excerpts of a round's runs. θ's own come first."""
+    values = compressed(pilot.cells.residuals(values))
+    terms = cell_terms(values)
+    bends, excess = _bends(terms, succeeded, pilot.freedom)
+    marginal, serial = rough_features(values[:, 1:])
+    features = marginal / pilot.spread[:, None, None, None], serial, terms[:, 1:]
+    marginal, serial, cells = (select(paired, f[:, :, 1] - f[:, :, 0], 0) for f in features)
+    varying = known.varying | _cells_move(cells, paired, pilot.freedom)
+    signs = Signs(Structure(varying, known.dependent | dependence_moves(serial, paired)), bends)
+    sizes = masked_mean(abs(values[:, 1:]).mean((4, 5)), succeeded[:, 1:], 3).max(2)
+    distance = xp.exp(sizes - pilot.size[:, None])
+    return _Changes(
+        signs, marginal, serial, select(varying, cells, 0), varying[:, None] * excess, distance
     )
 
 

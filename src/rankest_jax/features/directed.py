@@ -12,7 +12,8 @@ from rankest_jax._backend.types import Array, Numeric
 from rankest_jax.features.marginals import squash
 from rankest_jax.features.pairs import Sides
 from rankest_jax.simulation.rough import FEW_COLUMNS, turned
-from rankest_jax.simulation.runs import Runs, Stream
+from rankest_jax.simulation.runs import Runs
+from rankest_jax.simulation.streams import Stream
 from rankest_jax.simulation.structure import Cells
 
 # Pairs come in rounds, until noise makes up less than this share of the weights.

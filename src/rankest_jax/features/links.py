@@ -48,7 +48,8 @@ class _Lead(NamedTuple):
 def may_be_linked(runs: Runs) -> bool:
     """A handful of cells, and a table of many columns, have other features for their covariance."""
     size, is_narrow = runs.sample.size, math.prod(runs.sample.shape[1:]) <= FEW_COLUMNS
-    return is_narrow and HANDFUL < size <= _MOST_CELLS and runs.model.box.size <= _MOST_PARAMETERS
+    is_suited = is_narrow and not runs.table.is_derived and HANDFUL < size <= _MOST_CELLS
+    return is_suited and runs.model.box.size <= _MOST_PARAMETERS
 
 
 def evidence(values: Array, lagged: Array, usable: Array, is_series: Array) -> Array:
@@ -105,7 +106,9 @@ def _learn(runs: Runs, last: Links, lead: _Lead) -> Links:
     wanted = is_worthwhile & xp.concatenate([is_here | True, ~is_here])
     values, usable = _runs_at(runs, xp.vstack([here, place]), _RUNS, wanted[:, None])
     clearest, usable = select(is_here, (values[:1], usable[:1]), (values[1:], usable[1:]))
-    found = _evidence_of(clearest[:, :_PROOF], usable[:, :_PROOF], lead.is_series) > SIGNIFICANT
+    found = (
+        _evidence_of(runs, clearest[:, :_PROOF], usable[:, :_PROOF], lead.is_series) > SIGNIFICANT
+    )
     if not may_hold(found):
         return none
     sides = Sides.of(runs, lead.point, lead.axes)
@@ -116,7 +119,7 @@ def _best_place(runs: Runs, lead: _Lead) -> tuple[Array, Array]:
     """The side of the blind axis with more evidence, and whether more runs are worthwhile."""
     sides = Sides.of(runs, lead.point, lead.blind_axis).vectors[0, 0]
     wanted = ~lead.is_suspect & xp.stack([True, lead.blind_axis.any()])[:, None]
-    found = _evidence_of(*_runs_at(runs, sides, _GLANCE, wanted), lead.is_series)
+    found = _evidence_of(runs, *_runs_at(runs, sides, _GLANCE, wanted), lead.is_series)
     return sides[found.argmax()], lead.is_suspect | (found.max() > _SUSPECT)
 
 
@@ -125,7 +128,7 @@ def _runs_at(runs: Runs, vectors: Array, count: int, wanted: Array) -> tuple[Arr
     return turned(samples, runs.sample.shape), usable
 
 
-def _evidence_of(values: Array, usable: Array, is_series: Array) -> Array:
-    values = values[..., :HEAD_ROWS]
-    values = white(compressed(Cells.of(values).residuals(values)))
+def _evidence_of(runs: Runs, values: Array, usable: Array, is_series: Array) -> Array:
+    values = runs.without_gaps(Cells.of(values)).residuals(values)
+    values = white(compressed(values[..., :HEAD_ROWS]))
     return evidence(values, correlations(spectra(values)), usable, is_series)

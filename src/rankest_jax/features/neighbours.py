@@ -20,7 +20,8 @@ from rankest_jax._backend.types import Array
 from rankest_jax.features.directed import bounded, usual
 from rankest_jax.features.pairs import Sides
 from rankest_jax.simulation.rough import turned
-from rankest_jax.simulation.runs import Runs, Stream
+from rankest_jax.simulation.runs import Runs
+from rankest_jax.simulation.streams import Stream
 from rankest_jax.simulation.structure import Cells
 
 _NEIGHBOURS, _HIDDEN, _PAIRS = 10, 6, 80
@@ -90,8 +91,9 @@ class Neighbours(NamedTuple):
     @classmethod
     def of(cls, runs: Runs, sides: Sides, values: Array, clearest: Array, wanted: Array) -> Self:
         """For one member, from runs at θ. Those where links are `clearest` pick the neighbours."""
-        cells, every = Cells.of(values), xp.ones(values.shape[1], bool)
-        first, places, gates = _chosen(_flat(Cells.of(clearest).residuals(clearest))[0])
+        cells, clear = (runs.without_gaps(Cells.of(own)) for own in (values, clearest))
+        every = xp.ones(values.shape[1], bool)
+        first, places, gates = _chosen(_flat(clear.residuals(clearest))[0])
         here = _regression(places, gates, first.pool(_flat(cells.residuals(values))[0]), every)
         innovations = Innovations(places, here.coefficients, here.variance**-0.5)
 

@@ -5,12 +5,12 @@ from typing import NamedTuple, Self
 from rankest_jax._backend.autodiff import frozen
 from rankest_jax._backend.namespace import xp
 from rankest_jax._backend.types import Array
-from rankest_jax.simulation.rough import excerpt
-from rankest_jax.simulation.runs import Runs, Stream
+from rankest_jax.simulation.runs import Runs
+from rankest_jax.simulation.streams import Stream
 from rankest_jax.simulation.structure import Description
 
-# The pilot has about so many values.
-_VALUES, _FEWEST_RUNS, _MOST_RUNS = 1000, 20, 100
+# The pilot has about so many values in each column, unless it would hold too many in all.
+_VALUES, _MOST_VALUES, _FEWEST_RUNS, _MOST_RUNS = 1000, 2**22, 20, 100
 
 
 class Pilot(NamedTuple):
@@ -18,14 +18,16 @@ class Pilot(NamedTuple):
     """(members, runs, ...). A run that failed is replaced by one that did not."""
     own: Array
     """False for such a repeat."""
-    description: Description
+    descriptions: list[Description]
+    """Of each table."""
 
     @classmethod
     def of(cls, runs: Runs, vectors: Array) -> Self:
-        length = runs.sample.shape[0] if runs.sample.shape else 1
-        count = min(max(_VALUES // length // 10 * 10, _FEWEST_RUNS), _MOST_RUNS)
-        samples, own = pilot_runs(runs, vectors, count)
-        return cls(samples, own, Description.of(excerpt(frozen(samples), runs.sample.shape), own))
+        length = min(table.shape[0] if table.shape else 1 for table in runs.model.output.tables)
+        count = min(_VALUES // length, _MOST_VALUES // runs.sample.size) // 10 * 10
+        samples, own = pilot_runs(runs, vectors, min(max(count, _FEWEST_RUNS), _MOST_RUNS))
+        tables = runs.model.output.excerpts(frozen(samples))
+        return cls(samples, own, [Description.of(values, own) for values in tables])
 
 
 def pilot_runs(

@@ -20,11 +20,14 @@ from rankest_jax._backend.types import Array, Numeric
 from rankest_jax.features.axes import Axes
 from rankest_jax.features.directed import Directed
 from rankest_jax.simulation.rough import turned
-from rankest_jax.simulation.runs import Runs, Stream
+from rankest_jax.simulation.runs import Runs
+from rankest_jax.simulation.streams import Stream
 from rankest_jax.simulation.structure import Cells, squared_mean
 
 _MOST_CELLS, _MOST_PARAMETERS = 2**14, 16
 _SHORTEST, _DOUBLINGS, _KEYS = 0.25, 10, 4
+# After so many rounds, a step that still changes nothing grows by this factor.
+_PATIENCE, _HASTE = 3, 8
 _SCATTERED, _SCATTER_ROUNDS, _SCATTER_KEYS = 64, 8, 2
 # Squared changes in the cells, in standard errors: one that is plain, one that shows that the
 # axes bend, and the least that a template must hold beyond the score.
@@ -83,7 +86,7 @@ class Rivals(NamedTuple):
         ratios = 2 * self.distances * (2 * matches - self.distances) / (1 + self.variances)
         is_step = np.arange(matches.shape[-1])[::-1] >= _SCATTER_ROUNDS * _SCATTERED
         chance = 2 * xp.log(1 + ((self.distances > 0) & ~is_step).sum(-1, keepdims=True))
-        return xp.where(is_step, ratios, matches**2 - chance + _SLACK / 3) - self.slack, matches
+        return xp.where(is_step, ratios, matches**2 - chance + _SLACK / 2) - self.slack, matches
 
     def __call__(self, values: jax.Array) -> jax.Array:
         """The penalty."""
@@ -107,6 +110,8 @@ class _Tried(NamedTuple):
     """As long as the part of the distance that is neither noise nor seen by the score."""
     variances: Array
     """Of a match with the template at the rival, over that at θ."""
+    distances: Array
+    """Squared, in standard errors."""
 
 
 class _Rounds(NamedTuple):
@@ -118,7 +123,9 @@ class _Rounds(NamedTuple):
     @classmethod
     def none(cls, runs: Runs, point: Array, shape: tuple[int, int], going: Array) -> Self:
         templates = xp.zeros((*shape, 2 * runs.sample.size), runs.sample.dtype)
-        return cls(_Tried(point + xp.zeros((*shape, 1)), templates, xp.ones(shape)), 0, going)
+        return cls(
+            _Tried(point + xp.zeros((*shape, 1)), templates, *xp.ones((2, *shape))), 0, going
+        )
 
     def after(self, fresh: _Tried, going: Array) -> Self:
         tried = (replaced(old, self.count, new) for old, new in zip(self.tried, fresh, strict=True))
@@ -132,7 +139,7 @@ def find_rivals(
     """On the host this is None if no member has any."""
     if runs.sample.size > _MOST_CELLS or points.shape[1] > _MOST_PARAMETERS or not may_hold(wanted):
         return None
-    going = wanted & (axes.faintest[0] | (axes.bends.max(1) > _BENT))
+    going = wanted & (axes.faintest[0] | (axes.signs[0].bends.max(1) > _BENT))
     if not may_hold(going):
         return None
     steps = squared_norm(xp.linalg.inv(axes.axes)) ** -0.5
@@ -150,7 +157,7 @@ def _terms(residuals: Array) -> Array:
 def _learn(runs: Runs, last: Rivals, around: _Surroundings) -> Rivals:
     """For one member."""
     steps = _doubled(runs, around, last.going[0])
-    points, templates, variances = (
+    points, templates, variances, _ = (
         xp.concatenate([part.reshape(-1, *part.shape[2:]) for part in parts])
         for parts in zip(steps, _scattered(runs, around, steps.points), strict=True)
     )
@@ -159,9 +166,14 @@ def _learn(runs: Runs, last: Rivals, around: _Surroundings) -> Rivals:
     matches = pilot @ templates.T
     spread = matches.std(0) * (1 + 1 / len(pilot))
     scale = xp.where(spread > 1e-5, 1 / xp.maximum(spread, 1e-5), 0)
-    sizes = matches.mean(0) * scale, squared_norm(templates) * scale, variances
-    found = rows_of((points, templates * scale[:, None], *sizes), None)
-    return Rivals(last.cells, *found, last.slack, last.going & False)
+    return last._replace(
+        points=points[None],
+        templates=(templates * scale[:, None])[None],
+        offsets=(matches.mean(0) * scale)[None],
+        distances=(squared_norm(templates) * scale)[None],
+        variances=variances[None],
+        going=last.going & False,
+    )
 
 
 def _moves(around: _Surroundings) -> Array:
@@ -173,9 +185,13 @@ def _doubled(runs: Runs, around: _Surroundings, wanted: Array) -> _Tried:
     (point,), box, moves = around.point, runs.space.near(around.point[0]), _moves(around)
 
     def double(last: _Rounds) -> _Rounds:
-        ahead = select(last.going, point + _SHORTEST * moves * 2.0**last.count, point[None])
-        fresh, distances = _try(runs, around, xp.clip(ahead, *box), last.going, _KEYS)
-        return last.after(fresh, last.going & (distances < _PLAIN) & (fresh.points == ahead).all(1))
+        latest = rows_of(last.tried, xp.maximum(last.count - 1, 0))
+        is_idle = (last.count > _PATIENCE) & (latest.distances < 1)
+        longer = (latest.points - point) * xp.where(is_idle, _HASTE, 2)[:, None]
+        ahead = point + select(last.going, xp.where(last.count == 0, _SHORTEST * moves, longer), 0)
+        fresh = _try(runs, around, xp.clip(ahead, *box), last.going, _KEYS)
+        is_alike = last.going & (fresh.distances < _PLAIN)
+        return last.after(fresh, is_alike & (fresh.points == ahead).all(1))
 
     going = wanted & xp.ones(len(moves), bool)
     return loop(double, _Rounds.none(runs, point, (_DOUBLINGS, len(moves)), going)).tried
@@ -199,7 +215,7 @@ def _scattered(runs: Runs, around: _Surroundings, reached: Array) -> _Tried:
     def scatter(last: _Rounds) -> _Rounds:
         best = near[squared_norm(last.tried.templates[0]).argmax()]
         points = xp.where(is_flat, places[last.count], xp.where(last.count == 0, near, best))
-        fresh, _ = _try(runs, around, points, xp.ones(_SCATTERED, bool), _SCATTER_KEYS)
+        fresh = _try(runs, around, points, xp.ones(_SCATTERED, bool), _SCATTER_KEYS)
         return last.after(fresh, fresh.templates.any(1).mean() > _FRUITFUL * (last.count > 0))
 
     first = _Rounds.none(runs, point, (_SCATTER_ROUNDS, _SCATTERED), is_flat.any())
@@ -214,10 +230,8 @@ def _halton(count: int, dimension: int) -> np.ndarray:
     return (np.arange(1, count + 1)[:, None, None] // powers % bases / (powers * bases)).sum(2)
 
 
-def _try(
-    runs: Runs, around: _Surroundings, points: Array, wanted: Array, keys: int
-) -> tuple[_Tried, Array]:
-    """Those rivals, and the squared distance of each, from runs that share their keys with θ's."""
+def _try(runs: Runs, around: _Surroundings, points: Array, wanted: Array, keys: int) -> _Tried:
+    """Those rivals, from runs that share their keys with θ's."""
     vectors = runs.space.vector(xp.vstack([around.point, points]))[:, None]
     numbers = Stream.RIVALS.numbers(xp.arange(keys))
     samples, succeeded, _ = runs.draw(numbers, vectors, xp.append(True, wanted)[:, None])
@@ -231,7 +245,7 @@ def _try(
     weights, variances = templates[:, 0] ** 2, terms[:, 0].var(1) + 0.2
     ratios = (xp.vecdot(weights, variances[1:]) + 1e-9) / (weights @ variances[0] + 1e-9)
     flat = templates.reshape(len(points), -1).astype(samples.dtype)
-    return _Tried(points, flat, ratios.clip(0.25, 4)), distances
+    return _Tried(points, flat, ratios.clip(0.25, 4), distances)
 
 
 def _novel(changes: Array, paired: Array, distances: Array) -> Array:

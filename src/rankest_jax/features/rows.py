@@ -45,23 +45,26 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(cls, runs: Runs, points: Array, pilot: Pilot, axes: Axes) -> Self:
+        """All three are for one table."""
         values = turned(pilot.samples, runs.sample.shape)
-        structure = _stated(runs.model.stated_rows, axes.structure, values.shape[3])
+        stated = None if runs.table.is_derived else runs.model.stated_rows
+        structure = _stated(stated, axes.signs[0].structure, values.shape[3])
         more, own = _more_runs(runs, points, pilot, structure.varying)
-        cells = _cells(values, more, structure.varying)
+        cells = _cells(runs, values, more, structure.varying)
         residuals = values if cells is None else cells.residuals(values)
         groups = grouped(residuals)
         knots = knot_count(groups.shape[2], groups.shape[3], points.shape[1])
         rows = cls(values, structure, cells, Marginals.of(groups, knots))
-        if values.shape[3] > 1 and runs.model.stated_rows in (None, "series"):
+        if values.shape[3] > 1 and stated in (None, "series"):
             rows = rows._with_dependence(runs, points, more, own, axes)
         if cells is None or not may_hold(rows.has_weights):
             return rows
         every, sides = xp.ones(len(points), bool), Sides.of(runs, points, axes.axes)
         varying, wanted = every & structure.varying, every & rows.is_directed
         directed = Directed.of(runs, sides, cells, residuals, varying, wanted)
-        around = frozen((points, axes, directed, more))
-        rivals = find_rivals(runs.frozen(), *around, varying & wanted)
+        rivals = find_rivals(
+            runs.frozen(), *frozen((points, axes, directed, more, varying & wanted))
+        )
         return rows._replace(directed=directed, rivals=rivals)
 
     def _with_dependence(
@@ -80,7 +83,7 @@ class Rows(NamedTuple):
                 dependent |= is_blind & dependence_moves(moved[:, :, 1] - moved[:, :, 0], paired)
             if may_hold(dependent):
                 lags = learnt_lags(masked_mean(power, own, 1), sides, paired, self.values.shape[3])
-        if runs.model.stated_rows:
+        if runs.model.stated_rows and not runs.table.is_derived:
             return self._replace(lags=lags)
         if may_be_linked(runs):
             signs = evidence(values, lagged, own, dependent)
@@ -156,11 +159,11 @@ def _more_runs(runs: Runs, points: Array, pilot: Pilot, varying: Flag) -> tuple[
     return turned(samples, runs.sample.shape), own
 
 
-def _cells(values: Array, more: Array, varying: Flag) -> Cells | None:
-    """For each cell where rows vary. Elsewhere pooled columns get a common scale."""
-    is_pooled = values.shape[2] > FEW_COLUMNS
+def _cells(runs: Runs, values: Array, more: Array, varying: Flag) -> Cells | None:
+    """For each cell where rows vary. Elsewhere for each column, if they are pooled or have gaps."""
+    has_columns = values.shape[2] > FEW_COLUMNS or runs.model.gaps is not None
     if not may_hold(varying):
-        return Cells.of_columns(values) if is_pooled else None
+        return runs.without_gaps(Cells.of_columns(values)) if has_columns else None
     unchanged = Cells(0 * values[:, 0, :, :1], 0 * values[:, 0, :, :1] + 1)
-    plain = Cells.of_columns(values) if is_pooled else unchanged
-    return select(xp.ones(len(values), bool) & varying, Cells.of(more), plain)
+    plain = Cells.of_columns(values) if has_columns else unchanged
+    return runs.without_gaps(select(xp.ones(len(values), bool) & varying, Cells.of(more), plain))

@@ -4,6 +4,7 @@ A score is about a weighted sum of a few terms over the rows. So their covarianc
 the variance that the data set itself would ascribe to any score, as in a sandwich estimator.
 """
 
+import itertools
 import math
 from typing import NamedTuple, Self
 
@@ -36,15 +37,16 @@ class Spreads(NamedTuple):
     """For each member, whether it has directed terms, linked ones, and those of a series."""
 
     @classmethod
-    def of(cls, rows: Rows | None) -> Self | None:
+    def of(cls, rows: Rows) -> Self | None:
         """None where there are no rows to take a spread from."""
-        if rows is None or rows.values.shape[3] < _FEWEST_ROWS or rows.is_small:
+        if rows.values.shape[3] < _FEWEST_ROWS or rows.is_small:
             return None
         is_series = rows.structure.dependent & (rows.is_linked ^ True)
         kinds = rows.is_directed, rows.is_linked, is_series
-        parts = rows.directed, rows.links and rows.links.neighbours, rows.lags
-        directed, neighbours, lags = (
-            part if may_hold(kind) else None for part, kind in zip(parts, kinds, strict=True)
+        directed = rows.directed if may_hold(rows.is_directed) else None
+        neighbours, lags = (
+            rows.links and rows.links.neighbours,
+            rows.lags if may_hold(is_series) else None,
         )
         every = xp.ones(len(rows.values), bool)
         flags = xp.stack([every & kind for kind in kinds], 1)
@@ -67,7 +69,8 @@ class Spreads(NamedTuple):
         shapes = [usual, usual**2, squash(usual), squash(usual) ** 2]
         terms = [shape.sum(0, keepdims=True) if is_pooled else shape for shape in shapes]
         if 1 < len(usual) <= FEW_COLUMNS:
-            terms.append(math.prod(usual[side] for side in np.triu_indices(len(usual), 1)))
+            first, second = np.triu_indices(len(usual), 1)
+            terms.append(usual[first] * usual[second])
         if self.directed is not None:
             terms.append(self.kinds[0] * self.directed.by_row(values))
         if self.neighbours is not None:
@@ -81,6 +84,19 @@ def sums_and_scatter(found: Array) -> tuple[Array, Array]:
     """The two parts of what `Spreads` gives, along the last axis."""
     count = math.isqrt(found.shape[-1])
     return found[..., :count], found[..., count:].reshape(*found.shape[:-1], count, count)
+
+
+def joined(found: list[Array]) -> Array:
+    """What several `Spreads` give, as if they were one. Separate tables count as independent."""
+    if len(found) == 1:
+        return found[0]
+    sums, scatters = zip(*map(sums_and_scatter, found), strict=True)
+    edges, front = np.cumsum([0, *(part.shape[-1] for part in sums)]), [(0, 0)] * 3
+    rows = [
+        xp.pad(scatter, [*front, (start, edges[-1] - stop)]).reshape(*scatter.shape[:2], -1)
+        for scatter, (start, stop) in zip(scatters, itertools.pairwise(edges), strict=True)
+    ]
+    return xp.concatenate([*sums, *rows], -1)
 
 
 def _scatter(terms: jax.Array) -> jax.Array:

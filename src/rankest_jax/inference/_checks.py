@@ -9,10 +9,7 @@ from jax.sharding import Mesh
 
 from rankest_jax import optimizers, references
 from rankest_jax._backend.inputs import (
-    MAX_HELD_VALUES,
     as_count,
-    check_size,
-    gathered,
     is_traced,
 )
 from rankest_jax._backend.keys import as_words
@@ -21,13 +18,18 @@ from rankest_jax._backend.sharding import as_mesh
 from rankest_jax._backend.tracing import Traced
 from rankest_jax._backend.types import Array, ArrayLike, Key
 from rankest_jax.optimizers._gauss_newton import NEEDS_LINEARISATION
+from rankest_jax.optimizers._gradient import Gradient
 from rankest_jax.references import Reference
 from rankest_jax.references._reference import one_number
 from rankest_jax.references._tests import Problem
 from rankest_jax.search.estimate import Search
 from rankest_jax.search.targets import Derived
+from rankest_jax.simulation.gaps import Gaps
+from rankest_jax.simulation.layout import Theta
 from rankest_jax.simulation.model import Model
-from rankest_jax.simulation.parameters import Theta
+
+NO_DATA = object()
+"""For the verbs that simulate their own."""
 
 MAX_M = 10**6
 MAX_SEARCHED_PARAMETERS, MAX_LOCAL_PARAMETERS = 50, 1000
@@ -44,15 +46,17 @@ def problem_of(
     reference: Reference | None = None,
     batch_size: int | None = None,
     mesh: Mesh | None = None,
+    missing: str = "refuse",
 ) -> Problem:
     """A model without bounds takes the form of its parameters from `theta`."""
     words, model = as_words(key), check_model(model, theta)
-    data, reference = check_data(model, data), check_reference(model, reference)
-    # The data may be tied to one device, and all of them need it.
-    if (mesh := check_mesh(model, mesh)) and not is_traced(data):
-        data = jax.device_get(data)
+    model, data = check_data(model, data, missing)
+    reference = check_reference(model, reference)
+    if reference.is_users:
+        model.output.check_room(data)
+    mesh = check_mesh(model, mesh)
     batch_size = None if batch_size is None else as_count(batch_size, "batch_size")
-    return Problem(words, model, data, reference, check_m(m, data.size), batch_size, mesh)
+    return Problem(words, model, data, reference, check_m(m, model), batch_size, mesh)
 
 
 def search_of(problem: Problem, init: Theta, optimizer: Any, tau: Any) -> Search:
@@ -72,6 +76,11 @@ def search_of(problem: Problem, init: Theta, optimizer: Any, tau: Any) -> Search
             "optimizer must be made by optimizers.gauss_newton(), optimizers.spsa(), "
             "optimizers.kiefer_wolfowitz() or optimizers.gradient(optax_optimizer); "
             f"got {optimizer!r}."
+        )
+    if isinstance(optimizer, Gradient) and model.box.coding.integers.any():
+        raise ValueError(
+            "optimizers.gradient needs a slope, which an Integer parameter lacks. Use the default "
+            "optimiser or optimizers.spsa(), or hold the parameter with Model.fix."
         )
     start = None if init is None else check_theta(model, init, "init")
     search = Search(start, check_tau(tau), optimizer)
@@ -96,9 +105,10 @@ def check_model(model: Any, theta: Theta = None) -> Model:
     return model.for_theta(theta)
 
 
-def check_m(m: Any, size: int) -> int:
-    """`m`, or the default for data of `size` numbers."""
+def check_m(m: Any, model: Model) -> int:
+    """`m`, or the default for the size of that model's data."""
     if m is None:
+        size = model.output.sample.size
         return min(max(_CHEAP_VALUES // size // 100 * 100, _FEWEST_M), _MOST_M)
     if (m := as_count(m, "m", least=2)) > MAX_M:
         raise ValueError(f"m may be at most {MAX_M:,}; got {m:,}.")
@@ -134,28 +144,29 @@ def check_progress(progress: Any) -> None:
         raise TypeError(f"progress must be True, False or None; got {progress!r}.")
 
 
-def check_data(model: Model, data: ArrayLike) -> Array:
-    """The data as a sample of `model`."""
-    check_size(getattr(data, "shape", ()), MAX_HELD_VALUES, "The data", "Fit a random part of it.")
-    return model.output.observed(gathered(data))
+def check_data(model: Model, data: Any, missing: Any) -> tuple[Model, Array]:
+    """The model for data with those gaps, and the data as a sample of it."""
+    if not (isinstance(missing, str) and missing in ("refuse", "drop")):
+        raise ValueError(f'missing must be "refuse" or "drop"; got {missing!r}.')
+    if data is NO_DATA:
+        return model, np.zeros(model.output.sample.shape, model.output.sample.dtype)
+    sample = model.output.observed(data, missing == "drop")
+    gaps = Gaps.of(model.output, sample) if missing == "drop" else None
+    return model.with_gaps(gaps), sample if gaps is None else gaps.filled(sample)
 
 
 def check_theta(model: Model, theta: Theta, what: str = "theta") -> Any:
     """θ as a flat vector."""
-    box = model.box
-    vector = box.layout.flatten(theta, what)
-    if is_traced((vector, box)):
+    vector = model.box.checked(theta, what)
+    if is_traced((vector, model.box)):
         return vector
-    if not (inside := np.asarray(box.holds(vector))).all():
-        j = inside.argmin()
-        raise ValueError(
-            f"{what} has {box.layout.labels[j]} = {vector[j]:g}, outside its bounds "
-            f"({box.low[j]:g}, {box.high[j]:g}). Move it inside, or widen the bounds."
-        )
     with on_host(), jax.core.eval_context():
         allowed = is_traced(model.constraint) or model.allows(vector)
     if not allowed:
-        raise ValueError(f"{what} = {theta} does not meet the model's constraint.")
+        fault = (
+            "does not meet the model's constraint" if model.constraint else "has a weight below 0"
+        )
+        raise ValueError(f"{what} = {theta} {fault}.")
     return vector
 
 
@@ -166,14 +177,14 @@ def check_derived(model: Model, derived: Any) -> Derived:
         raise TypeError(
             f"derived must be a dict from names to functions of theta; got {derived!r}."
         )
-    layout = model.box.layout
-    for name in derived.keys() & layout.names:
+    box = model.box
+    for name in derived.keys() & {*box.layout.names, *box.fixed}:
         raise ValueError(f"derived has {name!r}, which names a parameter. Choose another name.")
 
     def traced(name: str, function: Callable[[Theta], Any]) -> Traced:
-        def value(theta: Theta) -> jax.Array:
-            return one_number(function(theta), f"derived[{name!r}]")
+        def value(vector: jax.Array) -> jax.Array:
+            return one_number(function(box.whole(box.coding.relaxed(vector))), f"derived[{name!r}]")
 
-        return Traced.of(value, layout.example, source=function)
+        return Traced.of(value, np.zeros(box.size), source=function)
 
     return Derived(tuple(traced(*item) for item in derived.items()), tuple(derived))

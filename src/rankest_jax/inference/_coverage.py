@@ -6,6 +6,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from rankest_jax import ranks
+from rankest_jax._backend.algebra import finite
 from rankest_jax._backend.compiled import SHARED
 from rankest_jax._backend.inputs import as_count, is_traced
 from rankest_jax._backend.loops import each
@@ -20,9 +21,10 @@ from rankest_jax.references._tests import Tests
 from rankest_jax.results.coverage import Coverage
 from rankest_jax.search.estimate import Search
 from rankest_jax.search.targets import Derived
+from rankest_jax.simulation.layout import Theta
 from rankest_jax.simulation.model import Model
-from rankest_jax.simulation.parameters import Theta
-from rankest_jax.simulation.runs import Stream, derived_words
+from rankest_jax.simulation.runs import derived_words
+from rankest_jax.simulation.streams import Stream
 
 MAX_REPEATS = 10**7
 
@@ -60,8 +62,7 @@ def coverage(
         raise ValueError(f"repeats may be at most {MAX_REPEATS:,}; got {repeats:,}.")
     _checks.check_progress(progress)
     model = _checks.check_model(model, theta)
-    blank = np.zeros(model.output.shape, np.float32)
-    problem = _checks.problem_of(key, model, blank, theta, m, reference, batch_size, mesh)
+    problem = _checks.problem_of(key, model, _checks.NO_DATA, theta, m, reference, batch_size, mesh)
     vector, max_rank = _checks.check_theta(model, theta), ranks.highest_accepted(level, problem.m)
     init = None if model.box.is_finite else theta
     search = _checks.search_of(problem, init, None, None) if intervals else None
@@ -113,7 +114,14 @@ def _study(
     if fits is not None:
         estimates, low, high, ok = fits
         # Squares of very small or very large numbers would leave the range of a float.
-        unit = tests.space.stretch(truth)
+        coding = tests.model.box.coding
+        unit = coding.arranged(
+            xp.append(tests.space.stretch(truth), xp.ones(len(coding.simplexes))), 1
+        )
+        truth, periods = coding.all_entries(truth), np.array([e.period for e in coding.entries])
+        # An angle's interval lies around its estimate, and so must the truth.
+        turns = finite(xp.round((estimates - truth) / periods))
+        truth = truth + periods * turns
         misses = (estimates - truth) / unit
         square, square_error = mean_and_error(misses**2)
         rmse = xp.stack([square, square_error / 2]) / xp.sqrt(xp.where(square > 0, square, 1))

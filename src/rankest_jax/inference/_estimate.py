@@ -7,7 +7,7 @@ from jax.sharding import Mesh
 from rankest_jax import ranks
 from rankest_jax._backend.autodiff import derivative_of, frozen, in_turns, not_differentiable
 from rankest_jax._backend.namespace import is_on_host
-from rankest_jax._backend.types import Array, ArrayLike, Key
+from rankest_jax._backend.types import Array, Data, Key
 from rankest_jax.inference import _checks
 from rankest_jax.inference._calls import call_search
 from rankest_jax.inference._status import judged, refusing_false_answers
@@ -18,18 +18,19 @@ from rankest_jax.results.estimate import Estimate
 from rankest_jax.search import descent
 from rankest_jax.search.estimate import Search, find
 from rankest_jax.search.implicit import differentiable_root
+from rankest_jax.simulation.layout import Theta
 from rankest_jax.simulation.model import Model
-from rankest_jax.simulation.parameters import Theta
 
 
 def estimate(
     key: Key,
     model: Model,
-    data: ArrayLike,
+    data: Data,
     *,
     init: Theta | None = None,
     optimizer: Optimizer | None = None,
     tau: ranks.Tau | None = None,
+    missing: str = "refuse",
     m: int | None = None,
     reference: Reference | None = None,
     batch_size: int | None = None,
@@ -52,7 +53,7 @@ def estimate(
             with the status `OUT_OF_BUDGET`.
         progress: Whether to show a bar, which counts runs. By default it shows on long work, and
             never under `jit`.
-        key, model, data, m, reference, batch_size, mesh: As in `rank`.
+        key, model, data, missing, m, reference, batch_size, mesh: As in `rank`.
 
     >>> from rankest_jax import models
     >>> model, key = models.exponential(500), jax.random.key(0)
@@ -60,7 +61,7 @@ def estimate(
     >>> print(result.ok, abs(result.theta["rate"] - 2) < 0.5)
     True True
     """
-    problem = _checks.problem_of(key, model, data, init, m, reference, batch_size, mesh)
+    problem = _checks.problem_of(key, model, data, init, m, reference, batch_size, mesh, missing)
     search = _checks.search_of(problem, init, optimizer, tau)
     return refusing_false_answers(
         call_search(
@@ -72,9 +73,10 @@ def estimate(
 def objective(
     key: Key,
     model: Model,
-    data: ArrayLike,
+    data: Data,
     *,
     tau: ranks.Tau | None = None,
+    missing: str = "refuse",
     m: int | None = None,
     reference: Reference | None = None,
     batch_size: int | None = None,
@@ -84,7 +86,7 @@ def objective(
 
     Its points lie in the unit cube: `model.to_unit` and `model.from_unit` convert.
     """
-    problem = _checks.problem_of(key, model, data, None, m, reference, batch_size, mesh)
+    problem = _checks.problem_of(key, model, data, None, m, reference, batch_size, mesh, missing)
     return descent.objective(problem, _checks.check_tau(tau))
 
 
@@ -93,10 +95,11 @@ def _estimate(tests: Tests, search: Search) -> Estimate:
         found = find(tests, search)
         return judged(tests, search, found), found.descent.point
 
-    result, point = in_turns(work, frozen if search.is_by_roots else not_differentiable)
-    if is_on_host() or not search.is_by_roots:
+    coding = tests.model.box.coding
+    is_root = search.is_by_roots and not coding.integers.any()
+    result, point = in_turns(work, frozen if is_root else not_differentiable)
+    if is_on_host() or not is_root:
         return result
     root = differentiable_root(tests.problem, point, result.converged)
-    return dataclasses.replace(
-        result, vector=result.vector + derivative_of(tests.space.vector(root))
-    )
+    change = derivative_of(coding.all_entries(tests.space.vector(root)))
+    return dataclasses.replace(result, vector=result.vector + change)

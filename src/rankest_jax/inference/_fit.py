@@ -10,7 +10,7 @@ from rankest_jax import ranks
 from rankest_jax._backend.algebra import normalised
 from rankest_jax._backend.autodiff import in_turns, not_differentiable
 from rankest_jax._backend.namespace import xp
-from rankest_jax._backend.types import Array, ArrayLike, Key
+from rankest_jax._backend.types import Array, Data, Key
 from rankest_jax.inference import _checks
 from rankest_jax.inference._calls import call_search
 from rankest_jax.inference._status import judged, judged_with_ends, refusing_false_answers
@@ -21,14 +21,15 @@ from rankest_jax.results.fit import Fit
 from rankest_jax.search.estimate import Found, Search
 from rankest_jax.search.intervals import find_intervals
 from rankest_jax.search.targets import Derived, Targets
+from rankest_jax.simulation.coding import PLATEAU, Coding
+from rankest_jax.simulation.layout import Theta
 from rankest_jax.simulation.model import Model
-from rankest_jax.simulation.parameters import Theta
 
 
 def fit(
     key: Key,
     model: Model,
-    data: ArrayLike,
+    data: Data,
     *,
     level: float = 0.95,
     exact: bool = True,
@@ -36,6 +37,7 @@ def fit(
     init: Theta | None = None,
     optimizer: Optimizer | None = None,
     tau: ranks.Tau | None = None,
+    missing: str = "refuse",
     m: int | None = None,
     reference: Reference | None = None,
     batch_size: int | None = None,
@@ -57,10 +59,10 @@ def fit(
             an estimate and an interval too.
         max_simulations: A hard budget of runs. If it is too small for exact ends they are
             approximate, and `.exact` is false. If it is too small even for those, there are none.
-        key, model, data, init, optimizer, tau, m, reference, batch_size, mesh, progress: As in
-            `estimate`.
+        key, model, data, init, optimizer, tau, missing, m, reference, batch_size, mesh, progress:
+            As in `estimate`.
     """
-    problem = _checks.problem_of(key, model, data, init, m, reference, batch_size, mesh)
+    problem = _checks.problem_of(key, model, data, init, m, reference, batch_size, mesh, missing)
     _checks.check_searchable(problem.model, is_local=False)
     if not isinstance(exact, bool | np.bool):
         raise TypeError(f"exact must be True or False (static under jit); got {exact!r}.")
@@ -94,24 +96,53 @@ def fitted(tests: Tests, max_rank: int, exact: bool, search: Search, derived: De
     point = xp.where(found.descent.is_found, found.descent.point, stand_in)
     own, slopes = (part[0, targets.ends // 2 :] for part in targets.at(point[None]))
     no_ends, no_estimate = xp.where(exist, 0, xp.nan), 0 * estimate.vector[0]
-    low, high = xp.minimum(ends.limits[0], own) + no_ends, xp.maximum(ends.limits[1], own) + no_ends
-    below, above = low[: box.size] <= space.low, high[: box.size] >= space.high
+    limits = xp.stack([xp.minimum(ends.limits[0], own), xp.maximum(ends.limits[1], own)]) + no_ends
+    (low, high), reaches_bound = _entry_ends(tests, point, limits)
+    known = box.size + len(box.coding.simplexes)
+    rows = _rows(box.coding, len(own))
+
+    def by_row(values: Array) -> Array:
+        """In the order of the table. An entry that is held gets 0."""
+        return xp.concatenate([values, xp.zeros_like(values[:1])])[rows]
+
     scales, correlation = _spread(tests, found, point, slopes)
     return Fit(
         **vars(judged_with_ends(tests, estimate, found, ends.pvalue, exist)),
-        low=xp.where(below, box.low, space.vector(low[: box.size])),
-        high=xp.where(above, box.high, space.vector(high[: box.size])),
-        reaches_bound=below | above,
+        low=low + no_ends,
+        high=high + no_ends,
+        reaches_bound=reaches_bound,
         widened=exist & ends.widened,
-        derived_rows=xp.stack([own + no_estimate, low, high], 1)[box.size :],
+        derived_rows=xp.stack([own + no_estimate, *limits], 1)[known:],
         exact=xp.asarray(ends.exact),
-        scales=None if scales is None else scales + no_estimate,
-        correlation=correlation,
+        scales=None if scales is None else by_row(scales) + no_estimate,
+        correlation=None if correlation is None else by_row(by_row(correlation).T),
         modes=xp.asarray(1 if found.roots is None else found.roots.modes(found.best).sum()),
-        reaches_failures=exist & ends.untestable.reshape(2, -1).any(0),
+        reaches_failures=exist & by_row(ends.untestable.reshape(2, -1).any(0)),
         derived_names=derived.names,
         level=max_rank / tests.m,
     )
+
+
+def _rows(coding: Coding, count: int) -> np.ndarray:
+    """Each table row's place among so many targets, or −1 for an entry that is held."""
+    places, known = np.arange(count), len(coding.free) + len(coding.simplexes)
+    return np.append(coding.arranged(places[:known], -1), places[known:])
+
+
+def _entry_ends(tests: Tests, point: Array, limits: Array) -> tuple[Array, Array]:
+    """From the targets' lower and upper `limits`: those of each entry of θ, and whether either is a
+    bound."""
+    space, box, sides = tests.space, tests.model.box, np.array([[-1], [1]])
+    free, last = limits[:, : box.size], limits[:, box.size :][:, : len(box.coding.simplexes)]
+    is_whole_turn = space.is_circle & (free[1] - free[0] >= 1)
+    free = xp.where(is_whole_turn, point + sides / 2, free)
+    is_out = sides * free >= sides * xp.stack(space.box)
+    ends = xp.where(is_out, xp.stack([box.low, box.high]), space.vector(free))
+    # An integer belongs to the interval if that reaches the middle of its plateau.
+    ends = sides * box.coding.rounded(sides * ends, PLATEAU / 2)
+    is_out |= box.coding.integers & (ends == xp.stack([box.low, box.high]))
+    reaches = xp.append(is_out.any(0) | is_whole_turn, ((last < 1e-4) | (last > 1 - 1e-4)).any(0))
+    return box.coding.arranged(xp.hstack([ends, last.clip(0, 1)])), box.coding.arranged(reaches, 0)
 
 
 def _spread(

@@ -1,22 +1,21 @@
 """The verbs at a single θ."""
 
 import jax
-import numpy as np
 from jax.sharding import Mesh
 
 from rankest_jax import ranks
 from rankest_jax._backend.autodiff import frozen, in_turns
 from rankest_jax._backend.inputs import check_size
 from rankest_jax._backend.namespace import select, xp
-from rankest_jax._backend.types import Array, ArrayLike, Key
+from rankest_jax._backend.types import Array, Data, Key
 from rankest_jax.inference import _checks
 from rankest_jax.inference._calls import call
 from rankest_jax.references import Reference
 from rankest_jax.references._tests import Tests
 from rankest_jax.results.samples import Samples
+from rankest_jax.simulation.layout import Theta
 from rankest_jax.simulation.model import Model
-from rankest_jax.simulation.parameters import Theta
-from rankest_jax.simulation.runs import Stream
+from rankest_jax.simulation.streams import Stream
 
 _MAX_SAMPLED_VALUES = 2**30
 
@@ -24,9 +23,10 @@ _MAX_SAMPLED_VALUES = 2**30
 def rank(
     key: Key,
     model: Model,
-    data: ArrayLike,
+    data: Data,
     theta: Theta,
     *,
+    missing: str = "refuse",
     m: int | None = None,
     reference: Reference | None = None,
     batch_size: int | None = None,
@@ -41,6 +41,8 @@ def rank(
         model: The simulator and its bounds.
         data: One data set, shaped like the simulator's output.
         theta: A dict by name.
+        missing: With "drop", cells that are NaN or masked in the data are left out of every run.
+            That is right if gaps arise whatever the values are.
         m: The number of data sets that are ranked, the observed one included. The default is 200,
             and rises to 1,000 for data of very few numbers.
         reference: What they are ranked by. The default is `references.simulated_score()`.
@@ -55,16 +57,17 @@ def rank(
     >>> print(rank(key, model, data, {"mu": 4.0, "sigma": 3.0}))
     200
     """
-    problem = _checks.problem_of(key, model, data, theta, m, reference, batch_size, mesh)
+    problem = _checks.problem_of(key, model, data, theta, m, reference, batch_size, mesh, missing)
     return call(_rank_and_pvalue, problem, (), _checks.check_theta(problem.model, theta))[0]
 
 
 def pvalue(
     key: Key,
     model: Model,
-    data: ArrayLike,
+    data: Data,
     theta: Theta,
     *,
+    missing: str = "refuse",
     m: int | None = None,
     reference: Reference | None = None,
     batch_size: int | None = None,
@@ -74,16 +77,17 @@ def pvalue(
 
     It is NaN where `rank` is 0.
     """
-    problem = _checks.problem_of(key, model, data, theta, m, reference, batch_size, mesh)
+    problem = _checks.problem_of(key, model, data, theta, m, reference, batch_size, mesh, missing)
     return call(_rank_and_pvalue, problem, (), _checks.check_theta(problem.model, theta))[1]
 
 
 def reference_values(
     key: Key,
     model: Model,
-    data: ArrayLike,
+    data: Data,
     theta: Theta,
     *,
+    missing: str = "refuse",
     m: int | None = None,
     reference: Reference | None = None,
     batch_size: int | None = None,
@@ -93,17 +97,18 @@ def reference_values(
 
     A Z that is not finite is +∞. A slot whose simulation never succeeded is NaN.
     """
-    problem = _checks.problem_of(key, model, data, theta, m, reference, batch_size, mesh)
+    problem = _checks.problem_of(key, model, data, theta, m, reference, batch_size, mesh, missing)
     return call(_reference_values, problem, (), _checks.check_theta(problem.model, theta))
 
 
 def smoothed_rank(
     key: Key,
     model: Model,
-    data: ArrayLike,
+    data: Data,
     theta: Theta,
     *,
     tau: ranks.Tau | None = None,
+    missing: str = "refuse",
     m: int | None = None,
     reference: Reference | None = None,
     batch_size: int | None = None,
@@ -115,7 +120,7 @@ def smoothed_rank(
     simulator that jumps as θ moves, such as one that draws counts, that derivative misses the jumps
     and is no guide to θ.
     """
-    problem = _checks.problem_of(key, model, data, theta, m, reference, batch_size, mesh)
+    problem = _checks.problem_of(key, model, data, theta, m, reference, batch_size, mesh, missing)
     vector = _checks.check_theta(problem.model, theta)
     return call(_smoothed_rank, problem, (), vector, _checks.check_tau(tau))
 
@@ -125,12 +130,11 @@ def sample(
 ) -> Samples:
     """The data sets that the other verbs simulate from `key`. One that never succeeded is NaN."""
     model = _checks.check_model(model, theta)
-    m = _checks.check_m(m, model.output.sample.size)
+    m = _checks.check_m(m, model)
     check_size(
         (2 * m, *model.output.sample.shape), _MAX_SAMPLED_VALUES, "The samples", "Use a smaller m."
     )
-    blank = np.zeros(model.output.shape, np.float32)
-    problem = _checks.problem_of(key, model, blank, theta, m, None, None, mesh)
+    problem = _checks.problem_of(key, model, _checks.NO_DATA, theta, m, None, None, mesh)
     return call(_sample, problem, (), _checks.check_theta(model, theta))
 
 
@@ -157,5 +161,5 @@ def _sample(tests: Tests, vector: Array) -> Samples:
     indices = xp.arange(tests.m)
     numbers = xp.append(Stream.ALTERNATIVES.numbers(indices[1:]), Stream.PARTNERS.numbers(indices))
     samples, succeeded, _ = tests.runs.draw(numbers, vector[None])
-    runs = tests.model.output.restored(select(succeeded, samples, xp.nan))
-    return Samples(runs[: tests.m - 1], runs[tests.m - 1 :])
+    runs = xp.split(select(succeeded, samples, xp.nan), [tests.m - 1])
+    return Samples(*map(tests.model.output.restored, runs))

@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 from rankest_jax import ranks
 from rankest_jax._backend.inputs import is_staged
 from rankest_jax._backend.namespace import xp
-from rankest_jax._backend.types import Array, ArrayLike, Key
+from rankest_jax._backend.types import Array, Data, Key
 from rankest_jax.inference import _checks
 from rankest_jax.inference._calls import call, in_bulk
 from rankest_jax.inference._progress import in_pieces
@@ -20,8 +20,8 @@ from rankest_jax.results.region import Region
 from rankest_jax.search.estimate import Search
 from rankest_jax.search.grid import Grid, check_can_choose, checked_grid, chosen_grid, flood
 from rankest_jax.search.survey import least_ranks, survey
+from rankest_jax.simulation.layout import Theta
 from rankest_jax.simulation.model import Model
-from rankest_jax.simulation.parameters import Theta
 
 # Grid points in one piece of work, so that a bar moves.
 _PIECE = 32
@@ -30,12 +30,13 @@ _PIECE = 32
 def region(
     key: Key,
     model: Model,
-    data: ArrayLike,
+    data: Data,
     *,
     grid: Mapping[str, Any] | None = None,
     project: Sequence[str] | None = None,
     init: Theta | None = None,
     level: float = 0.95,
+    missing: str = "refuse",
     m: int | None = None,
     reference: Reference | None = None,
     batch_size: int | None = None,
@@ -52,7 +53,7 @@ def region(
         init: Where the search for the region starts. Infinite bounds need it, or a whole grid.
         level: The confidence level. It is rounded up to a multiple of 1/m.
         progress: Whether to show a bar. By default it shows on long work, and never under `jit`.
-        key, model, data, m, reference, batch_size, mesh: As in `rank`.
+        key, model, data, missing, m, reference, batch_size, mesh: As in `rank`.
 
     >>> from rankest_jax import models
     >>> model, key = models.exponential(50), jax.random.key(0)
@@ -61,10 +62,15 @@ def region(
     [False  True False]
     """
     _checks.check_progress(progress)
-    problem = _checks.problem_of(key, model, data, init, m, reference, batch_size, mesh)
-    labels, max_rank = problem.model.box.layout.labels, ranks.highest_accepted(level, problem.m)
+    problem = _checks.problem_of(key, model, data, init, m, reference, batch_size, mesh, missing)
+    coding = problem.model.box.coding
+    labels, max_rank = coding.labels, ranks.highest_accepted(level, problem.m)
     entries = _check_projection(project, labels)
-    axes = None if grid is None else checked_grid(grid, tuple(labels[j] for j in entries)).axes
+    axes = (
+        None
+        if grid is None
+        else checked_grid(grid, tuple(labels[j] for j in entries), coding.integers[[*entries]]).axes
+    )
     search = None
     if axes is None:
         check_can_choose(len(entries))
@@ -95,7 +101,12 @@ def _region(
     search: Search | None,
 ) -> Region:
     extent = survey(tests, search, max_rank) if search else None
-    grid = chosen_grid(tests.space, extent, entries) if extent and not axes else Grid(axes or ())
+    coding = tests.model.box.coding
+    grid = (
+        chosen_grid(tests.space, coding.integers, extent, entries)
+        if extent and not axes
+        else Grid(axes or ())
+    )
     axes, shape = tuple(map(xp.asarray, grid.axes)), tuple(map(len, grid.axes))
 
     def least_at(indices: Array) -> Array:
@@ -122,7 +133,7 @@ def _region(
         volume=xp.where(sound, volume, xp.nan),
         cut=cut,
         coarse=xp.asarray(grid.coarse),
-        labels=tuple(tests.model.box.layout.labels[j] for j in entries),
+        labels=tuple(coding.labels[j] for j in entries),
         level=max_rank / tests.m,
         m=tests.m,
     )

@@ -47,8 +47,11 @@ def judged(tests: Tests, search: Search, found: Found) -> Estimate:
     blank = xp.where((is_found & is_trusted) | is_spent, 0, xp.nan)
     margin = _TOUCHING * descent.scale
     at_bound = 1 * (descent.point > space.high - margin) - (descent.point < space.low + margin)
-    vector = space.vector(descent.point)
-    layout, path = tests.model.box.layout, descent.path
+    coding, path = tests.model.box.coding, descent.path
+    vector = coding.rounded(space.vector(descent.point))
+    is_used_up = coding.last_weights(vector) < margin.min()
+    at_bound = coding.arranged(xp.append(at_bound, -1 * is_used_up), 0)
+    vector, layout = coding.all_entries(vector), coding.layout
     return Estimate(
         vector=xp.where(abs(vector) < _TINY, 0, vector) + blank,
         status=xp.select(list(faults.values()), [int(status) for status in faults], int(Status.OK)),
@@ -58,12 +61,12 @@ def judged(tests: Tests, search: Search, found: Found) -> Estimate:
         rejected=rejected,
         at_bound=is_found * at_bound,
         trace=Trace(
-            layout.unflatten(space.vector(path.points) + blank),
+            coding.relaxed(space.vector(path.points) + blank),
             path.values + blank,
             xp.asarray(descent.steps),
         ),
         failed_share=failed_share + blank,
-        pattern=rejected * xp.asarray(verdict.pattern if verdict else int(Pattern.NONE)),
+        pattern=rejected * xp.asarray(verdict.worst if verdict else int(Pattern.NONE)),
         simulations=None,
         layout=layout,
         m=tests.m,
@@ -75,7 +78,9 @@ def judged_with_ends(
 ) -> Estimate:
     """A better p-value on the way to the ends can clear the model, but not the estimate's test."""
     # Those tests are of the features, and say nothing of a pattern in the residuals.
-    has_pattern = estimate.pattern != Pattern.NONE
+    has_pattern = estimate.rejected & xp.asarray(
+        found.verdict is not None and found.verdict.is_by_order
+    )
     pvalue = xp.where(
         has_pattern, estimate.fit_pvalue, xp.maximum(estimate.fit_pvalue, best_pvalue)
     )
@@ -85,7 +90,13 @@ def judged_with_ends(
     status = xp.where(is_cleared, Status.OK, estimate.status)
     lacking = Status.OUT_OF_BUDGET if tests.runs.budget.is_spent else Status.EMPTY_REGION
     status = xp.where((status == Status.OK) & ~have_ends, lacking, status)
-    return copy.replace(estimate, status=status, fit_pvalue=pvalue, rejected=rejected)
+    return copy.replace(
+        estimate,
+        status=status,
+        fit_pvalue=pvalue,
+        rejected=rejected,
+        pattern=rejected * estimate.pattern,
+    )
 
 
 def refusing_false_answers[Result: Estimate](result: Result) -> Result:
@@ -100,7 +111,7 @@ def refusing_false_answers[Result: Estimate](result: Result) -> Result:
 
 def _is_thin(tests: Tests, found: Found) -> Array:
     """Whether the allowed set is a sheet: thin at the estimate, and wherever else it is met."""
-    if (feasible := tests.runs.feasible) is None:
+    if tests.model.constraint is None or (feasible := tests.runs.feasible) is None:
         return xp.asarray(False)
     space, size = tests.space, tests.model.box.size
     noise = fixed_noise().standard_normal((_MOVES, size))

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 
 from rankest_jax._backend.types import Key
 from rankest_jax.models._simulator import Bounds, exprel, ready_model
+from rankest_jax.simulation.layout import Theta
 from rankest_jax.simulation.model import Model
-from rankest_jax.simulation.parameters import Theta
 
 
 def exponential(n: int = 50, *, bounds: Bounds | None = None) -> Model:

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 
 from rankest_jax._backend.inputs import as_count
 from rankest_jax._backend.types import Key
+from rankest_jax.simulation.layout import Theta, check_names
 from rankest_jax.simulation.model import Model
-from rankest_jax.simulation.parameters import Theta, check_names
 
 type Bounds = Mapping[str, Any]
 type Draw = Callable[[jax.Array, Theta, int], jax.Array]

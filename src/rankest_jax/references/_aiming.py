@@ -1,16 +1,17 @@
-"""The simulated score, aimed at one quantity with the other parameters as nuisance.
+"""The simulated score, aimed at one or more quantities with the other parameters as nuisance.
 
 Z = r² + w(K − Kⱼ) + a small share of M. Kⱼ is the part of K that the other parameters could not
 explain, and r is its signed root, corrected so that it hardly moves with them. An interval takes
 the most favourable setting of the others, so any such movement would widen it. The correction is
-learnt from the pairs around θ, so like the joint Z this treats all slots alike.
+learnt from the pairs around θ, so like the joint Z this treats all slots alike. Several
+quantities have an r each, along orthogonal directions.
 """
 
 from typing import NamedTuple
 
 from rankest_jax._backend.algebra import chi2_quantile, finite, matvec, normalised, squared_norm
 from rankest_jax._backend.namespace import masked_mean, select, xp
-from rankest_jax._backend.types import Array
+from rankest_jax._backend.types import Array, Numeric
 from rankest_jax.references._local_model import LocalModel
 from rankest_jax.references._skewness import unskewed_square
 
@@ -28,16 +29,25 @@ class Aim(NamedTuple):
     """The unit vector of the score along which the quantity rises fastest."""
     error: Array
     """The quantity's standard error."""
+    basis: Array
+    """(members, quantities, p): the directions of all that are aimed at."""
 
     def across(self, scores: Array) -> Array:
-        """The part of (members, ..., p) scores that leaves the quantity as it is."""
-        direction = self.direction.reshape(len(scores), *[1] * (scores.ndim - 2), -1)
-        return scores - xp.vecdot(scores, direction)[..., None] * direction
+        """The part of (members, ..., p) scores that leaves those quantities as they are."""
+        flat = scores.reshape(len(scores), -1, scores.shape[-1])
+        return scores - (flat @ self.basis.mT @ self.basis).reshape(scores.shape)
 
 
-def aim_at(r_factor: Array, slope: Array) -> Aim:
-    """For a quantity with this `slope`, given the R of the whitened Jacobian."""
-    return Aim(*normalised(xp.linalg.solve(r_factor.mT, finite(slope)[..., None])[..., 0]))
+def aims_at(r_factor: Array, slopes: list[Array]) -> list[Aim]:
+    """For quantities with those `slopes`, given the R of the whitened Jacobian."""
+    found: list[tuple[Array, Array]] = []
+    for slope in slopes:
+        direction = xp.linalg.solve(r_factor.mT, finite(slope)[..., None])[..., 0]
+        for earlier, _ in found:
+            direction = direction - xp.vecdot(direction, earlier)[:, None] * earlier
+        found.append(normalised(direction))
+    basis = xp.stack([direction for direction, _ in found], 1)
+    return [Aim(direction, error, basis) for direction, error in found]
 
 
 def nuisance_weight(size: int) -> float:
@@ -49,13 +59,10 @@ def nuisance_weight(size: int) -> float:
     return 0.12 / max(size - 1, 1) ** 0.7
 
 
-def aimed(
-    local: LocalModel, aim: Aim, correction: Array, whitened: Array, misfit: Array, inflation: Array
+def squared_root(
+    local: LocalModel, aim: Aim, correction: Array, whitened: Array, side: Numeric
 ) -> Array:
-    """Z for each of (members, slots), apart from the misfit above its ceiling.
-
-    r² is divided by each slot's `inflation`.
-    """
+    """r² for each of (members, slots). It is 0 where r points past the bound on that `side`."""
     size = correction.shape[1]
 
     def root(whitened: Array) -> Array:
@@ -69,16 +76,18 @@ def aimed(
 
     own = root(local.extras)
     centre = masked_mean(own, local.usable, 1)[:, None]
-    value = unskewed_square(root(whitened) - centre, own - centre, local.usable) / inflation
-    if size == 1:
-        return value
-    scores = aim.across(whitened @ local.factors[0])
-    across = unskewed_square(scores, aim.across(local.own.score), local.usable)
+    roots = root(whitened) - centre
+    return unskewed_square(roots, own - centre, local.usable) * (side * roots[..., 0] <= 0)
+
+
+def nuisance_terms(local: LocalModel, aim: Aim, scores: Array, misfit: Array) -> Array:
+    """The rest of Z, apart from the misfit above its ceiling."""
+    if (others := aim.basis.shape[2] - aim.basis.shape[1]) == 0:
+        return 0 * misfit
+    across = unskewed_square(aim.across(scores), aim.across(local.own.score), local.usable)
     # w grows with K − Kⱼ, and has doubled at its 99.9% point.
-    weight = nuisance_weight(size) * (1 + across / chi2_quantile(3.09, size - 1))
-    return (
-        value + weight * across + _MISFIT_WEIGHT * _MISFIT_SCALE * xp.log1p(misfit / _MISFIT_SCALE)
-    )
+    weight = nuisance_weight(others + 1) * (1 + across / chi2_quantile(3.09, others))
+    return weight * across + _MISFIT_WEIGHT * _MISFIT_SCALE * xp.log1p(misfit / _MISFIT_SCALE)
 
 
 def tilt(correction: Array) -> Array:

@@ -5,13 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 
 from rankest_jax._backend.keys import fixed_key, key_from_words
 from rankest_jax._backend.tracing import Traced, Untraced
 from rankest_jax._backend.types import Array, Key, Tree
 from rankest_jax.references._reference import Reference, one_number
 from rankest_jax.simulation.model import Model
-from rankest_jax.simulation.runs import Runs, Stream
+from rankest_jax.simulation.runs import Runs
+from rankest_jax.simulation.streams import Stream
 
 
 @jax.tree_util.register_dataclass
@@ -21,13 +23,18 @@ class Custom(Reference):
     paired: bool = jax.tree.static(default=False)
     signed: bool = jax.tree.static(default=False)
 
+    @property
+    def is_users(self) -> bool:
+        return True
+
     def traced(self, model: Model, source: object = None) -> Reference:
         def value(vector: jax.Array, sample: jax.Array, partner: jax.Array, key: Key) -> jax.Array:
-            theta, more = layout.unflatten(vector), (output.restored(partner), key) * self.paired
-            return one_number(self.statistic(theta, output.restored(sample), *more), "statistic")
+            theta, more = box.coding.theta(vector), (model.restored(partner), key) * self.paired
+            found = self.statistic(box.whole(theta), model.restored(sample), *more)
+            return one_number(found, "statistic")
 
-        layout, output = model.box.layout, model.output
-        inputs = layout.flatten(layout.example), output.sample, output.sample, fixed_key()
+        box, sample = model.box, model.output.sample
+        inputs = np.zeros(box.size), sample, sample, fixed_key()
         statistic = Traced.of(value, *inputs, source=source or self.statistic)
         return dataclasses.replace(self, statistic=statistic)
 

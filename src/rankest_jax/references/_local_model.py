@@ -23,7 +23,7 @@ from rankest_jax.features.automatic import Features
 from rankest_jax.features.axes import Axes
 from rankest_jax.features.pairs import LONGEST, Sides, rounded_axes
 from rankest_jax.references._skewness import unskewed_square
-from rankest_jax.simulation.runs import Stream
+from rankest_jax.simulation.streams import Stream
 
 # A round has about so many pairs, and so many more for each parameter. Rounds go on until noise
 # makes up less than this share of the information.
@@ -40,7 +40,9 @@ _RIDGE, _NOISE_RIDGE = 0.3, 4
 # A weight that is just its own noise is cut to 1/(1 + this) of itself.
 _PRUNING = 8
 # M varies about so many times as much as a single square.
-_PENALTY_WEIGHT = 5
+PENALTY_WEIGHT = 5
+# In a verdict one coordinate adds at most this, and 1 more for each feature.
+_MOST_PER_FEATURE = 20
 # The normal deviate of 99.9%.
 _MISFIT_DEVIATE = 3.09
 
@@ -213,8 +215,13 @@ class LocalModel:
 
 
 def unlikeness(whitened: Array, penalties: Array) -> Array:
-    """K + M, and the penalty on their scale."""
-    return squared_norm(whitened) + _PENALTY_WEIGHT * penalties
+    """K + M for a verdict, and the penalty on their scale.
+
+    Each coordinate counts up to a limit. Otherwise a run that shows a rare value in one feature,
+    such as the least of some counts, would outrank data that is far off in several.
+    """
+    squares, limit = xp.minimum(whitened**2, 1e30), _MOST_PER_FEATURE + whitened.any(1).sum(1)
+    return (squares / (1 + squares / limit[:, None, None])).sum(2) + PENALTY_WEIGHT * penalties
 
 
 def _coarse(values: Array) -> Array:
@@ -231,8 +238,7 @@ def _rounds(
 ) -> _Rounds:
     """Rounds of pairs, until their slopes are sharp enough."""
     count = max((_PAIRS // sides.spans.shape[1] + _PAIRS_PER_PARAMETER) // 10 * 10, 10) * effort
-    is_delicate = features.rows is not None and features.rows.follows_covariance
-    tolerated = xp.where(is_delicate, _COVARIANCE_NOISE, _TOLERATED_NOISE)
+    tolerated = xp.where(features.follows_covariance, _COVARIANCE_NOISE, _TOLERATED_NOISE)
 
     def another(last: _Rounds, number: Numeric) -> _Rounds:
         numbers = Stream.PAIRS.numbers(number * count + xp.arange(count))

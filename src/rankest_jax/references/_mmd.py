@@ -16,7 +16,9 @@ from rankest_jax.kernels._families import KernelFunction, as_kernel
 from rankest_jax.kernels._landmarks import Landmarks
 from rankest_jax.references._reference import Reference
 from rankest_jax.simulation.model import Model
-from rankest_jax.simulation.runs import Runs, Stream
+from rankest_jax.simulation.output import Table
+from rankest_jax.simulation.runs import Runs
+from rankest_jax.simulation.streams import Stream
 
 # Simulated rows that set the default bandwidth, and that serve as landmarks.
 _PILOT_ROWS = 256
@@ -44,12 +46,22 @@ class MMD(Reference):
     def signed(self) -> bool:
         return self.unbiased
 
-    def traced(self, model: Model) -> Self:
-        if self.kernel is None:
-            return self
-        sample = model.output.sample
-        row = jax.ShapeDtypeStruct((math.prod(sample.shape[1:]) * (self.lags + 1),), sample.dtype)
-        return dataclasses.replace(self, kernel=self.kernel.traced(row))
+    def traced(self, model: Model) -> Reference:
+        if len(tables := model.output.tables) == 1:
+            return self._for_rows(tables[0], model.output.sample.dtype)
+        return Summed([self._suited(t)._for_rows(t, model.output.sample.dtype) for t in tables])
+
+    def _suited(self, table: Table) -> Self:
+        """For one of several tables, which may be too short for the options."""
+        lags = min(self.lags, table.shape[0] - 1)
+        kernel, unbiased = None if table.is_derived else self.kernel, table.shape[0] - lags > 1
+        return dataclasses.replace(
+            self, kernel=kernel, lags=lags, unbiased=self.unbiased and unbiased
+        )
+
+    def _for_rows(self, table: Table, dtype: np.dtype) -> Self:
+        row = jax.ShapeDtypeStruct((math.prod(table.shape[1:]) * (self.lags + 1),), dtype)
+        return dataclasses.replace(self, kernel=self.kernel and self.kernel.traced(row))
 
     def prepare(self, runs: Runs, vectors: Array) -> Context:
         rows = runs.sample.shape[0] if runs.sample.shape else 1
@@ -90,6 +102,36 @@ class MMD(Reference):
         rows = as_columns(sample)
         length = len(rows) - self.lags
         return jnp.hstack([rows[lag : lag + length] for lag in range(self.lags + 1)])
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Summed(Reference):
+    """Over the tables of an output. Each counts by its rows, which evens out their noise."""
+
+    terms: list[MMD]
+
+    @property
+    def paired(self) -> bool:
+        return True
+
+    @property
+    def signed(self) -> bool:
+        return any(term.signed for term in self.terms)
+
+    def prepare(self, runs: Runs, vectors: Array) -> list[Context]:
+        return [
+            term.prepare(own, vectors) for term, own in zip(self.terms, runs.tables, strict=True)
+        ]
+
+    def summarise(
+        self, runs: Runs, context: Tree, samples: Array, partners: Array, slots: Array
+    ) -> Array:
+        return sum(
+            own.sample.shape[0]
+            * term.summarise(own, tuned, own.table.of(samples), own.table.of(partners), slots)
+            for term, own, tuned in zip(self.terms, runs.tables, context, strict=True)
+        )
 
 
 def _bandwidths(differences: jax.Array, usable: jax.Array) -> jax.Array:

@@ -28,6 +28,11 @@ class Reference(abc.ABC):
         """Whether Z can be negative."""
         return False
 
+    @property
+    def is_users(self) -> bool:
+        """Whether a function of the user's gets each data set."""
+        return False
+
     def traced(self, model: Model) -> Reference:
         """The same, with the user's functions as they are now, for samples of `model`."""
         return self

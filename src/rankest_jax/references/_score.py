@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from rankest_jax._backend.tracing import Untraced
 from rankest_jax.references._custom import Custom
 from rankest_jax.references._reference import Reference, one_number
+from rankest_jax.simulation.layout import Theta
 from rankest_jax.simulation.model import Model
-from rankest_jax.simulation.parameters import Theta
 
 type LogLikelihood = Callable[[Theta, jax.Array], Any]
 
@@ -22,14 +22,22 @@ class Score(Custom):
     """`statistic` is the log-likelihood, until it is traced."""
 
     def traced(self, model: Model, source: object = None) -> Reference:
+        if (box := model.box).coding.integers.any():
+            raise ValueError(
+                "references.score needs a slope, which an Integer parameter lacks. Hold it with "
+                "Model.fix, or use another reference."
+            )
+
         def log_likelihood(theta: Theta, sample: jax.Array) -> jax.Array:
             return one_number(self.statistic(theta, sample), "log_likelihood")
 
         def squared_score(theta: Theta, sample: jax.Array) -> jax.Array:
-            value, gradient = jax.value_and_grad(log_likelihood)(theta, sample)
+            def of_vector(vector: jax.Array) -> jax.Array:
+                return log_likelihood(box.whole(box.coding.theta(vector)), sample)
+
+            value, gradient = jax.value_and_grad(of_vector)(box.vector(theta))
             # Outside the support the gradient is often zero, which would pass for a perfect fit.
-            square = sum((slope**2).sum() for slope in jax.tree.leaves(gradient))
-            return jnp.where(jnp.isfinite(value), square, jnp.inf)
+            return jnp.where(jnp.isfinite(value), (gradient**2).sum(), jnp.inf)
 
         return Custom(Untraced(squared_score)).traced(model, source=self.statistic)
 

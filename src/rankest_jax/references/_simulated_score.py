@@ -18,7 +18,8 @@ from rankest_jax.features.pilot import Pilot
 from rankest_jax.references._local_model import LocalModel, unlikeness
 from rankest_jax.references._reference import Reference
 from rankest_jax.simulation.model import Model
-from rankest_jax.simulation.runs import Runs, Stream
+from rankest_jax.simulation.runs import Runs
+from rankest_jax.simulation.streams import Stream
 
 MAX_FEATURES = 1000
 MAX_EXTRAS = 10**6
@@ -44,12 +45,16 @@ class SimulatedScore(Reference):
     n_extra: int | None = jax.tree.static()
     has_automatic: bool = jax.tree.static()
 
+    @property
+    def is_users(self) -> bool:
+        return self.features is not None
+
     def traced(self, model: Model) -> Reference:
         if (own := self.features) is None:
             return self
 
         def features(sample: jax.Array) -> jax.Array:
-            return as_sample(jnp.asarray(own(model.output.restored(sample))), "features").ravel()
+            return as_sample(jnp.asarray(own(model.restored(sample))), "features").ravel()
 
         return copy.replace(self, features=Traced.of(features, model.output.sample, source=own))
 
@@ -58,7 +63,7 @@ class SimulatedScore(Reference):
 
     def tuned(self, runs: Runs, vectors: Array) -> Tuned:
         points, pilot = runs.space.point(vectors), Pilot.of(runs, vectors)
-        axes = find_axes(runs, points, pilot.description)
+        axes = find_axes(runs, points, pilot.descriptions)
         features = Features(runs, [])
         if self.has_automatic:
             features = Features.automatic(runs, points, pilot, axes)

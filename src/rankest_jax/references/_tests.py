@@ -23,7 +23,8 @@ from rankest_jax.references._local_model import LocalModel
 from rankest_jax.references._reference import Reference
 from rankest_jax.references._simulated_score import SimulatedScore
 from rankest_jax.simulation.model import Model
-from rankest_jax.simulation.runs import Budget, Runs, Stream
+from rankest_jax.simulation.runs import Budget, Runs
+from rankest_jax.simulation.streams import Stream
 
 # The host keeps the contexts of so many single θ, since a verdict needs that of the estimate.
 _REMEMBERED = 8
@@ -100,7 +101,7 @@ class Tests:
         return tests
 
     def _read_data(self) -> None:
-        data = self.model.output.rounded(xp.asarray(self.problem.data))
+        data = xp.asarray(self.problem.data, self.runs.sample.dtype)
         self.data_is_finite = xp.isfinite(data).all()
         self.data = xp.where(self.data_is_finite, data, 0)
 
@@ -122,7 +123,7 @@ class Tests:
         return self.data_is_finite & self.model.allows(vectors)
 
     def context(self, vectors: Array) -> Tree:
-        vectors = self._safe(vectors)
+        vectors = self.safe(vectors)
         if not is_on_host() or len(vectors) > 1:
             return self.reference.prepare(self.runs, vectors)
         if (name := vectors.tobytes()) not in self._contexts:
@@ -183,7 +184,7 @@ class Tests:
         their summaries come their own spreads.
         """
         assert isinstance(self.reference, SimulatedScore)
-        tuned = self.reference.tuned(self.runs, self._safe(vectors))
+        tuned = self.reference.tuned(self.runs, self.safe(vectors))
         tuned = tuned._replace(features=tuned.features.aimed_at(slopes))
         found = self.summaries(vectors, tuned, beside=tuned.features.spreads)
         values, spreads = xp.split(found.values, [len(tuned.features.overlapping) + 1], 2)
@@ -192,9 +193,10 @@ class Tests:
         pooled = select(usable, values[..., :-1], 0), usable
         return self.reference.local_model(tuned, pooled), summaries, spreads
 
-    def _safe(self, vectors: Array) -> Array:
+    def safe(self, vectors: Array) -> Array:
         """`vectors` as the simulator will see them, with a stand-in for any that is not allowed."""
         vectors = select(self.model.allows(frozen(vectors)), vectors, self.model.stand_in[None])
+        vectors = self.model.box.coding.wrapped(vectors)
         return vectors.astype(working_type()).astype(float)
 
     def _summarise(

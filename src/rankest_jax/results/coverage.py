@@ -9,7 +9,7 @@ import numpy as np
 
 from rankest_jax._backend.types import stored_as
 from rankest_jax.results.tables import Tabular, is_single
-from rankest_jax.simulation.parameters import Layout, Theta
+from rankest_jax.simulation.layout import Layout, Theta
 
 
 class Figures(NamedTuple):

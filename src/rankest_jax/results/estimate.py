@@ -8,9 +8,9 @@ import jax
 import numpy as np
 
 from rankest_jax._backend.types import stored_as
-from rankest_jax.features.patterns import Pattern
+from rankest_jax.results.diagnosis import finding
 from rankest_jax.results.tables import Tabular, is_single, members
-from rankest_jax.simulation.parameters import Layout, Theta
+from rankest_jax.simulation.layout import Layout, Theta
 
 
 @stored_as("rankest_jax")
@@ -50,7 +50,7 @@ MESSAGES = {
     ),
     Status.THIN_CONSTRAINT: (
         "The set that the constraint allows is too thin to search. Reparametrise to widen it: "
-        "for weights that sum to 1, leave out the last and compute it in the simulator."
+        "for weights that sum to 1, use a Simplex."
     ),
 }
 
@@ -59,16 +59,6 @@ _REJECTED_AT_A_BOUND = (
     "The data is untypical of every θ within the bounds, which may be too tight. Widen them; if "
     "that does not help, the model does not fit."
 )
-
-_PATTERNS = {
-    Pattern.LEVEL_BY_MEAN: "The residuals follow a curve in the fitted mean.",
-    Pattern.SPREAD_BY_MEAN: "The residuals' spread changes with the fitted mean.",
-    Pattern.LEVEL_BY_COVARIATE: "The residuals follow a curve in a covariate.",
-    Pattern.SPREAD_BY_COVARIATE: "The residuals' spread changes with a covariate.",
-    Pattern.LEVEL_BY_ROW: "The residuals drift along the rows.",
-    Pattern.SPREAD_BY_ROW: "The residuals' spread changes along the rows.",
-    Pattern.CYCLE: "The residuals have a cycle along the rows.",
-}
 
 
 @stored_as("rankest_jax")
@@ -102,7 +92,7 @@ class Estimate(Tabular):
     failed_share: jax.Array
     """The share of the simulator's runs that fail at θ."""
     pattern: jax.Array
-    """If a pattern in the residuals rejects the model, a code for it, and otherwise 0."""
+    """If the model is rejected, a code for the worst check, and otherwise 0."""
     simulations: Any
     """How many runs were made. It is None if a compiled loop made them, as under `jit`."""
     _: dataclasses.KW_ONLY
@@ -133,7 +123,7 @@ class Estimate(Tabular):
 
     def _remarks(self) -> list[str]:
         failures = f"{self.failed_share:.0%} of the simulator's runs fail at the estimate."
-        remarks = [_PATTERNS[Pattern(int(self.pattern))]] if self.pattern else []
+        remarks = [finding(int(self.pattern))] if self.pattern else []
         return (
             remarks
             + [failures] * (float(self.failed_share) > 0)

@@ -8,7 +8,7 @@ import numpy as np
 
 from rankest_jax._backend.types import stored_as
 from rankest_jax.results.estimate import Estimate, Status
-from rankest_jax.simulation.parameters import Theta
+from rankest_jax.simulation.layout import Theta
 
 
 @stored_as("rankest_jax")

@@ -11,7 +11,7 @@ from rankest_jax.results.estimate import Estimate, Status, Trace
 from rankest_jax.results.fit import Fit
 from rankest_jax.results.region import Region
 from rankest_jax.results.samples import Samples
-from rankest_jax.simulation.parameters import Layout
+from rankest_jax.simulation.layout import Layout
 
 
 class _Retired:

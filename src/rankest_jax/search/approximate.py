@@ -21,7 +21,7 @@ from rankest_jax.search.linearisation import FEWEST_RUNS, observed
 from rankest_jax.search.readings import Frame, usual_radius
 from rankest_jax.search.roots import Roots
 from rankest_jax.search.targets import Ends, Targets
-from rankest_jax.simulation.runs import Stream
+from rankest_jax.simulation.streams import Stream
 
 STEPS, RUNS_PER_STEP, FEWEST_RUNS_PER_STEP = 3, 160, 30
 _MOST_STEPS = 8

@@ -17,8 +17,8 @@ from rankest_jax.optimizers import Linearisation, Objective, Optimizer, Path, mi
 from rankest_jax.references._tests import Problem, Tests
 from rankest_jax.search.linearisation import linearise
 from rankest_jax.search.locate import locate
-from rankest_jax.simulation.runs import Stream
 from rankest_jax.simulation.space import Space
+from rankest_jax.simulation.streams import Stream
 
 # Rough features may be blind to something, so the rank is also tried at points all over the box.
 _TRIED, _TRIED_PER_PARAMETER = 24, 12
@@ -48,7 +48,9 @@ def objective(problem: Problem, tau: ranks.Tau | None) -> Objective:
     jit = problem.model.compiled.jit
     return Objective(
         value=lambda point: jit(_smoothed_rank)(problem, tau, point),
-        feasible=problem.model.constraint and (lambda point: jit(_is_allowed)(problem, point)),
+        feasible=(lambda point: jit(_is_allowed)(problem, point))
+        if problem.model.is_constrained
+        else None,
         tolerance=0.01 / problem.m,
         batch_size=for_device().traced_members,
         linearise=(lambda point: jit(_linearised)(problem, point)) if problem.is_score else None,
@@ -62,15 +64,16 @@ def smoothed_ranks(tests: Tests, points: Array, tau: ranks.Tau | None) -> Array:
 
 def best_starts(tests: Tests, tau: ranks.Tau | None) -> Path:
     """Points of the box, and the smoothed rank at each. Far from the data that is flat."""
-    (low, high), size = tests.space.box, tests.model.box.size
+    (low, high), size = tests.space.near(None), tests.model.box.size
     spread = low + (high - low) * spread_points(_TRIED + _TRIED_PER_PARAMETER * size, size)
+    spread = tests.model.box.coding.folded(spread)
     first = xp.vstack([locate(tests.runs, tests.data, None, 0, 2).points, spread])
     noise = xp.asarray(fixed_noise().standard_normal((_ROUNDS, *first.shape)))
 
     def try_more(last: _Tried) -> _Tried:
         """Around the best few so far, at half the distance of the round before."""
         leaders = last.path.points[xp.argsort(last.path.values)[np.arange(len(first)) % _LEADERS]]
-        nearby = xp.clip(leaders + 0.3 * 0.5**last.rounds * noise[last.rounds], low, high)
+        nearby = xp.clip(leaders + 0.3 * 0.5**last.rounds * noise[last.rounds], *tests.space.box)
         points = xp.where(last.rounds == 0, first, nearby)
         fresh = Path(points, smoothed_ranks(tests, points, tau))
         both = jax.tree.map(lambda *parts: xp.concatenate(parts), fresh, last.path)

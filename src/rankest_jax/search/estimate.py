@@ -11,13 +11,14 @@ from rankest_jax._backend.loops import Exhausted
 from rankest_jax._backend.namespace import rows_of, xp
 from rankest_jax._backend.types import Array, Numeric
 from rankest_jax.optimizers import Optimizer, Path, gauss_newton
-from rankest_jax.optimizers._gauss_newton import GaussNewton, standard_errors
+from rankest_jax.optimizers._gauss_newton import TOLERANCE, GaussNewton, standard_errors
 from rankest_jax.optimizers._gradient import Gradient
 from rankest_jax.references._tests import Tests
 from rankest_jax.search.descent import Descent, best_starts, descend_rank
-from rankest_jax.search.roots import Roots, find_roots
+from rankest_jax.search.roots import Roots, descend, find_roots
 from rankest_jax.search.smoothness import has_true_slope
 from rankest_jax.search.verdict import Verdict, verdict_at
+from rankest_jax.simulation.space import Space
 
 
 @jax.tree_util.register_dataclass
@@ -37,7 +38,7 @@ class Search:
 class Found(NamedTuple):
     descent: Descent
     verdict: Verdict | None
-    """None if the budget ran out first."""
+    """None if the budget ran out first, or none was asked for."""
     tried: Path
     """Points at which the smoothed rank is known."""
     roots: Roots | None
@@ -45,7 +46,9 @@ class Found(NamedTuple):
     best: Numeric
 
 
-def find(tests: Tests, search: Search, all_modes: bool = False, reserve: int = 0) -> Found:
+def find(
+    tests: Tests, search: Search, all_modes: bool = False, reserve: int = 0, judge: bool = True
+) -> Found:
     """Under a budget the search leaves a `reserve` of runs for the ends, if any are to follow."""
     budget, size = tests.runs.budget, tests.model.box.size
     # Where runs are costly, the search stops at the precision that the data itself has.
@@ -69,13 +72,36 @@ def find(tests: Tests, search: Search, all_modes: bool = False, reserve: int = 0
                 steps = (search.optimizer if search.is_by_roots else gauss_newton()).steps
                 roots, best = find_roots(tests, init, steps, is_frugal, all_modes)
                 descent = _by_root(rows_of(roots, best)) if search.is_by_roots else descent
+            if tests.model.box.coding.integers.any():
+                descent = _with_whole_numbers(tests, search, descent)
             was_cut = budget.is_spent and not descent.converged
         budget.is_spent = was_cut
-        verdict = _verdict(tests, search, descent)
+        verdict = _verdict(tests, search, descent) if judge else None
     except Exhausted:
         budget.is_spent, verdict = True, None
     tried = jax.tree.map(lambda *parts: xp.concatenate(parts), tried, descent.path)
-    return Found(descent, verdict, tried, roots, best)
+    return _on_circles(tests.space, Found(descent, verdict, tried, roots, best))
+
+
+def _with_whole_numbers(tests: Tests, search: Search, descent: Descent) -> Descent:
+    """The integers rounded, and the other parameters fitted anew."""
+    coding, space = tests.model.box.coding, tests.space
+    point = space.point(coding.rounded(space.vector(descent.point)))
+    if not search.is_by_roots:
+        return descent._replace(point=point)
+    box = xp.where(coding.integers, point, xp.stack(space.box))
+    root = rows_of(descend(tests, point[None], box, search.optimizer.steps, TOLERANCE), 0)
+    return descent._replace(point=root.point, converged=root.converged & descent.is_found)
+
+
+def _on_circles(space: Space, found: Found) -> Found:
+    """With the estimate's angles on their circles, and all other points within half a turn."""
+    centre, roots = space.nearest(found.descent.point), found.roots
+    return found._replace(
+        descent=found.descent._replace(point=centre),
+        tried=found.tried._replace(points=space.nearest(found.tried.points, centre)),
+        roots=roots and roots._replace(point=space.nearest(roots.point, centre)),
+    )
 
 
 def _no_path(search: Search, size: int) -> Path:

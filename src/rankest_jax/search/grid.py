@@ -7,7 +7,7 @@ import numpy as np
 
 from rankest_jax._backend.inputs import as_floats, check_size, is_traced
 from rankest_jax._backend.types import Array
-from rankest_jax.simulation.parameters import check_names
+from rankest_jax.simulation.layout import check_names
 from rankest_jax.simulation.space import Space
 
 MAX_GRID_POINTS = 10**7
@@ -59,15 +59,17 @@ class Grid(NamedTuple):
     coarse: bool = False
 
 
-def checked_grid(grid: Any, labels: tuple[str, ...]) -> Grid:
+def checked_grid(grid: Any, labels: tuple[str, ...], integers: np.ndarray) -> Grid:
     if not isinstance(grid, Mapping):
         raise TypeError(f"grid must be a dict from each name to its values; got {type(grid)}.")
     check_names(grid, labels, "grid")
     axes = {label: as_floats(grid[label], f"grid[{label!r}]") for label in labels}
-    for label, axis in axes.items():
+    for (label, axis), is_integer in zip(axes.items(), integers, strict=True):
         is_vector = axis.ndim == 1 and axis.size
         if not is_vector or not (is_traced(axis) or _is_monotonic(np.asarray(axis))):
             raise ValueError(f"grid[{label!r}] must be a 1-D array of finite values, in order.")
+        if is_integer and not is_traced(axis) and (np.asarray(axis) % 1).any():
+            raise ValueError(f"grid[{label!r}] must hold whole numbers, as that is an Integer.")
     shape = tuple(len(axis) for axis in axes.values())
     check_size(shape, MAX_GRID_POINTS, "The grid", "Use a coarser one, or fit for intervals.")
     return Grid(tuple(axes.values()))
@@ -86,7 +88,9 @@ def check_can_choose(dimension: int) -> None:
         )
 
 
-def chosen_grid(space: Space, found: Survey, entries: tuple[int, ...]) -> Grid:
+def chosen_grid(
+    space: Space, integers: np.ndarray, found: Survey, entries: tuple[int, ...]
+) -> Grid:
     """A grid for those `entries` of θ, around the whole region and through the estimate."""
     low, high, seeds, scale = found
     low, high = np.clip([low - _MARGIN * (high - low), high + _MARGIN * (high - low)], *space.box)
@@ -104,7 +108,11 @@ def chosen_grid(space: Space, found: Survey, entries: tuple[int, ...]) -> Grid:
         points = np.linspace(low, high, lengths[j])
         if 0 < places[0, j] < lengths[j] - 1:
             points[places[0, j]] = seeds[0]
-        axes.append(space.vector(points)[:, j])
+        axis = space.vector(points)[:, j]
+        if integers[j]:
+            axis, own = np.unique(np.round(axis), return_inverse=True)
+            places[:, j] = own[places[:, j]]
+        axes.append(axis)
     fine = (lengths > usual).any()
     return Grid(tuple(axes), places[:, entries] if fine else None, bool((needed > 2 * most).any()))
 

@@ -7,7 +7,7 @@ from rankest_jax._backend.algebra import inverse_root, matvec, squared_norm
 from rankest_jax._backend.namespace import select, xp
 from rankest_jax._backend.types import Array
 from rankest_jax.optimizers import Linearisation
-from rankest_jax.references._local_model import LocalModel, Parts, unlikeness
+from rankest_jax.references._local_model import PENALTY_WEIGHT, LocalModel, Parts
 from rankest_jax.references._tests import Tests
 from rankest_jax.simulation.rough import turned
 
@@ -26,9 +26,16 @@ class Site(NamedTuple):
     ceiling: Array
     surprise: Array
     """−log of the p-value of the data's K + M among the extras'. It keeps rising past them all."""
-    penalty: Array
     rival: Array
     """The point of the rival that suits the data best, or else θ's own."""
+    gain: Array
+    """How far the best rival gains on θ beyond chance. It is usually negative."""
+    is_cornered: Array
+    """Whether it is at two or more bounds, where parameters often lose their effect."""
+
+    @property
+    def penalty(self) -> Array:
+        return xp.maximum(self.gain, 0)
 
 
 def observed(tests: Tests, local: LocalModel) -> tuple[Array, Array]:
@@ -48,23 +55,30 @@ def linearise(tests: Tests, points: Array) -> tuple[Linearisation, Site]:
     value = xp.where(local.usable.sum(1) >= FEWEST_RUNS, value, xp.nan)
 
     distances = xp.hstack(
-        [unlikeness(whitened, penalty), local.left_out(squared_norm(local.extras))]
+        [
+            squared_norm(whitened) + PENALTY_WEIGHT * penalty,
+            local.left_out(squared_norm(local.extras)),
+        ]
     )
     above = valid.sum(1) * (1 - ranks.smoothed_among(distances, valid, False, None))
     surprise = xp.log(valid.sum(1) * xp.where(above > 1, 1 / above, 2 - above))
     misfit = parts.misfit[:, 0], local.ceiling[:, 0]
+    is_cornered = (abs(tests.space.to_unit(points) - 0.5) > 0.5 - 1e-5).sum(1) > 1
     rival = _best_rival(tests, local, points)
-    site = Site(local.factors[1], parts.score[:, 0], *misfit, surprise, penalty[:, 0], rival)
+    site = Site(local.factors[1], parts.score[:, 0], *misfit, surprise, *rival, is_cornered)
     damper = _damper(local, whitened[:, 0], site)
     return Linearisation(matvec(damper, whitened[:, 0]), damper @ local.jacobian, value), site
 
 
-def _best_rival(tests: Tests, local: LocalModel, points: Array) -> Array:
-    rivals = local.features.rows and local.features.rows.rivals
-    if rivals is None:
-        return points
-    gains, matches = rivals.gains(turned(tests.data, tests.data.shape))
-    return rivals.points[xp.arange(len(points)), xp.where(matches > 0, gains, -xp.inf).argmax(1)]
+def _best_rival(tests: Tests, local: LocalModel, points: Array) -> tuple[Array, Array]:
+    found, gains = [points[:, None]], [xp.full((len(points), 1), -1e9)]
+    best = gains[0][:, 0]
+    for table, rivals in local.features.rivals:
+        gain, matches = rivals.gains(turned(table.of(tests.data), table.shape))
+        found.append(rivals.points)
+        gains.append(xp.where(matches > 0, gain, -xp.inf))
+        best = xp.maximum(best, gain.max(1))
+    return xp.hstack(found)[xp.arange(len(points)), xp.hstack(gains).argmax(1)], best
 
 
 def _damper(local: LocalModel, whitened: Array, site: Site) -> Array:

@@ -16,8 +16,9 @@ from rankest_jax._backend.loops import iterate, loop, replaced
 from rankest_jax._backend.namespace import masked_mean, select, xp
 from rankest_jax._backend.types import Array, Numeric
 from rankest_jax.search.regression import regress
-from rankest_jax.simulation.rough import HANDFUL, compressed, excerpt, grouped, rough_features
-from rankest_jax.simulation.runs import Runs, Stream
+from rankest_jax.simulation.rough import HANDFUL, compressed, grouped, rough_features
+from rankest_jax.simulation.runs import Runs
+from rankest_jax.simulation.streams import Stream
 
 # The points of a light scan, and the factor for a thorough one.
 _SCAN, _SCAN_PER_PARAMETER, _LONGEST_SCAN, _THOROUGH = 60, 30, 300, 3
@@ -56,7 +57,7 @@ class _Seeds(NamedTuple):
 
 
 class _Observed(NamedTuple):
-    """An excerpt of the data, and the centre and spread of each of its columns."""
+    """An excerpt of one table of the data, and the centre and spread of each of its columns."""
 
     values: Array
     centre: Array
@@ -65,8 +66,7 @@ class _Observed(NamedTuple):
     """Quantiles of each group of its values, in those units."""
 
     @classmethod
-    def of(cls, data: Array) -> Self:
-        values = excerpt(data, data.shape)
+    def of(cls, values: Array) -> Self:
         ordered, length = xp.sort(values, axis=-1), values.shape[-1]
         low, centre, high = (ordered[:, [int(share * length)]] for share in (0.1, 0.5, 0.9))
         spread = (high - low) / 2.56
@@ -122,7 +122,10 @@ def locate(
 
     An `effort` of 0 makes no run, 1 follows the best place of a light scan, and 2 is thorough.
     """
-    observed, box = _Observed.of(data), runs.space.near(centre)
+    observed, box = (
+        list(map(_Observed.of, runs.model.output.excerpts(data))),
+        runs.space.near(centre),
+    )
     points, distances = _scan(runs, observed, box, attempt, effort)
     size, count = points.shape[1], cloud_count(points.shape[1])
     width = min(0.7 * (_SCAN + _SCAN_PER_PARAMETER * size) ** (-1 / size), _WIDEST)
@@ -139,18 +142,28 @@ def locate(
     return found._replace(unlikeness=xp.where(going, xp.minimum(found.unlikeness, 1e6), xp.inf))
 
 
-def _excerpts(runs: Runs, numbers: Array, points: Array, wanted: Array) -> tuple[Array, Array]:
-    """Of one run at each of (members, runs) points."""
+def _compared(
+    runs: Runs, observed: list[_Observed], numbers: Array, points: Array, wanted: Array
+) -> tuple[Array, Array, Array]:
+    """For one run at each of (members, runs) points: its features and its cells, as their excess
+    over the data's, and whether it succeeded."""
 
-    def on_block(numbers: Array, points: Array, wanted: Array) -> tuple[Array, Array]:
+    def on_block(numbers: Array, points: Array, wanted: Array) -> tuple[list[Array], Array]:
         draws = runs.draw(numbers.T, runs.space.vector(points.swapaxes(0, 1)), wanted.T)
-        return excerpt(draws.samples, runs.sample.shape), draws.succeeded
+        return runs.model.output.excerpts(draws.samples), draws.succeeded
 
-    return runs.stream(on_block, len(points), numbers.T, points.swapaxes(0, 1), wanted.T)
+    tables, usable = runs.stream(on_block, len(points), numbers.T, points.swapaxes(0, 1), wanted.T)
+    found = [own.features(values, usable) for own, values in zip(observed, tables, strict=True)]
+    features, cells = (xp.concatenate(parts, -1) for parts in zip(*found, strict=True))
+    return features, cells, usable
 
 
 def _scan(
-    runs: Runs, observed: _Observed, box: tuple[Array, Array], attempt: Numeric, effort: Numeric
+    runs: Runs,
+    observed: list[_Observed],
+    box: tuple[Array, Array],
+    attempt: Numeric,
+    effort: Numeric,
 ) -> tuple[Array, Array]:
     """Points from all over the box, and how unlike the data a run at each is."""
     size = len(box[0])
@@ -158,13 +171,13 @@ def _scan(
     count = _THOROUGH * light
     shares = spread_points(count * (_SPARE if runs.feasible else 1), size)
     points = box[0] + (box[1] - box[0]) * ((shares + 0.381966 * attempt) % 1)
+    points = runs.model.box.coding.folded(points)
     if runs.feasible:
         points = xp.vstack([runs.space.point(xp.asarray(runs.model.stand_in)), points])
         points = points[xp.argsort(~runs.feasible(points), stable=True)[:count]]
     wanted = xp.arange(count) < xp.where(effort > 1, count, light * effort)
     numbers = Stream.SCAN.numbers(attempt * count + xp.arange(count))
-    values, usable = _excerpts(runs, numbers[None], points[None], wanted[None])
-    distances = _distances(*observed.features(values, usable), usable)
+    distances = _distances(*_compared(runs, observed, numbers[None], points[None], wanted[None]))
     return points, distances[0]
 
 
@@ -193,14 +206,15 @@ def _separate(points: Array, distances: Array, count: int, apart: float) -> Arra
     return loop(take, _Seeds(xp.zeros(count, int), crowding, 0, True)).places
 
 
-def _close_in(runs: Runs, observed: _Observed, last: _Clouds, serial: Array) -> _Clouds:
+def _close_in(runs: Runs, observed: list[_Observed], last: _Clouds, serial: Array) -> _Clouds:
     (centres, _, roots), size = last.candidates, last.candidates.points.shape[1]
     count = _CLOUD + _CLOUD_PER_PARAMETER * size
     noise = xp.asarray(fixed_noise().standard_normal((4, count, size)))[serial % 4]
     points, design = _cloud(centres, roots, noise, runs.space.box)
     numbers = Stream.CLOUDS.numbers(serial[:, None] * count + xp.arange(count))
-    values, usable = _excerpts(runs, numbers, points, xp.ones(numbers.shape, bool))
-    features, cells = observed.features(values, usable)
+    features, cells, usable = _compared(
+        runs, observed, numbers, points, xp.ones(numbers.shape, bool)
+    )
     fitted = regress(design, features, cells, usable, cells.shape[-1] <= HANDFUL)
 
     inverse, (low, high) = xp.linalg.inv(roots), runs.space.box

@@ -10,7 +10,14 @@ from rankest_jax._backend.algebra import chi2_quantile, finite, matvec, normalis
 from rankest_jax._backend.least_squares import allowed_step
 from rankest_jax._backend.namespace import xp
 from rankest_jax._backend.types import Array
-from rankest_jax.references._aiming import Aim, aim_at, aimed, learnt_correction, tilt
+from rankest_jax.references._aiming import (
+    Aim,
+    aims_at,
+    learnt_correction,
+    nuisance_terms,
+    squared_root,
+    tilt,
+)
 from rankest_jax.references._local_model import unlikeness
 from rankest_jax.references._studentising import inflation
 from rankest_jax.references._tests import Slots, Tests
@@ -19,9 +26,9 @@ from rankest_jax.search.targets import ROOM
 from rankest_jax.simulation.runs import Runs
 
 # The data's M counts against it only above so many times its value at the estimate.
-_MISFIT_ALLOWANCE = 2
+MISFIT_ALLOWANCE = 2
 # Values of Z this close come from equal data sets, as happens with counts.
-_TIED = 1e-4
+TIED = 1e-4
 # A move keeps the height that it aims for so many times more firmly than the rest.
 _FIRMNESS = 10
 # As a share of the box.
@@ -41,7 +48,7 @@ class Leniency(NamedTuple):
         value = xp.vecdot(scores, aim.direction) ** 2 + weight * squared_norm(aim.across(scores))
         lowering = xp.maximum(value - ((1 - ROOM) * radius) ** 2, 0) + estimate.penalty
         # Far outside its own region, an estimate is pressed against a bound and has only a sliver.
-        return cls(_MISFIT_ALLOWANCE * estimate.misfit + 0 * value, lowering), value < 4 * radius**2
+        return cls(MISFIT_ALLOWANCE * estimate.misfit + 0 * value, lowering), value < 4 * radius**2
 
 
 class Frame(NamedTuple):
@@ -55,7 +62,7 @@ class Frame(NamedTuple):
 
     @classmethod
     def of(cls, point: Array, r_factor: Array, slope: Array) -> Self:
-        return cls(point, r_factor, aim_at(r_factor, slope), finite(slope))
+        return cls(point, r_factor, aims_at(r_factor, [slope])[0], finite(slope))
 
     @property
     def stride(self) -> Array:
@@ -116,24 +123,38 @@ def usual_radius(level: float, size: int, weight: float) -> float:
     return (NormalDist().inv_cdf((1 + level) / 2) ** 2 + weight * (size - 1)) ** 0.5
 
 
-def aimed_test(tests: Tests, vectors: Array, slopes: Array, allowance: Array) -> Outcome:
-    """The test at each θ for the quantity with that slope. It takes nothing else from a search,
-    apart from the `allowance` for the data's misfit."""
-    local, summaries, spreads = tests.pooled_model(vectors, slopes)
+def aimed_test(
+    tests: Tests, vectors: Array, slopes: list[Array], allowance: Array, sides: Array | None = None
+) -> Outcome:
+    """The test at each θ for the quantities with those slopes. It takes nothing else from a search,
+    apart from the `allowance` for the data's misfit.
+
+    `sides` has −1 or 1 for a quantity that is at its lower or upper bound, and otherwise 0.
+    """
+    local, summaries, spreads = tests.pooled_model(vectors, sum(map(abs, slopes)))
     whitened, penalties = local.read(summaries.values)
-    parts, aim = local.split(whitened), aim_at(local.factors[1], slopes)
-    correction, misfit = learnt_correction(local, aim), local.left_out(parts.misfit)
+    parts, aims = local.split(whitened), aims_at(local.factors[1], slopes)
+    corrections, misfit = (
+        [learnt_correction(local, aim) for aim in aims],
+        local.left_out(parts.misfit),
+    )
     ceiling = xp.maximum(local.ceiling, allowance[:, None] * (np.arange(tests.m) == 0))
-    factors = inflation(spreads, parts.score, aim.direction, local.usable[:, : tests.m])
-    values = aimed(local, aim, correction, whitened, misfit, factors)
-    values += xp.maximum(misfit - ceiling, 0) + penalties
+    values = nuisance_terms(local, aims[0], parts.score, misfit) + xp.maximum(misfit - ceiling, 0)
+    for place, (aim, correction) in enumerate(zip(aims, corrections, strict=True)):
+        factors = inflation(spreads, parts.score, aim.direction, local.usable[:, : tests.m])
+        side = 0 if sides is None else sides[place]
+        values += squared_root(local, aim, correction, whitened, side) / factors
     pvalue = tests.pvalue(summaries.slots(unlikeness(whitened, penalties)))
     return Outcome(
-        summaries.slots(values), local.factors[1], parts.score[:, 0], tilt(correction), pvalue
+        summaries.slots(values + penalties),
+        local.factors[1],
+        parts.score[:, 0],
+        sum(map(tilt, corrections)),
+        pvalue,
     )
 
 
-def joint_test(tests: Tests, vectors: Array, slopes: Array, allowance: Array) -> Outcome:
+def joint_test(tests: Tests, vectors: Array, slopes: list[Array], allowance: Array) -> Outcome:
     """The same for the joint region."""
     local = tests.context(vectors)
     summaries = tests.summaries(vectors, local)
@@ -142,7 +163,14 @@ def joint_test(tests: Tests, vectors: Array, slopes: Array, allowance: Array) ->
     ceiling = xp.maximum(local.ceiling, allowance[:, None] * (np.arange(tests.m) == 0))
     values = local.joint(parts.score) + xp.maximum(parts.misfit - ceiling, 0) + penalties
     pvalue = tests.pvalue(summaries.slots(unlikeness(whitened, penalties)))
-    return Outcome(summaries.slots(values), local.factors[1], parts.score[:, 0], 0 * slopes, pvalue)
+    return Outcome(
+        summaries.slots(values), local.factors[1], parts.score[:, 0], 0 * vectors, pvalue
+    )
+
+
+def irregular(sides: Array) -> Array:
+    """A slight direction, for where a test shows no tilt."""
+    return 1e-3 * np.cos(2.4 * np.arange(sides.shape[1])) + 0 * sides
 
 
 def read(
@@ -150,16 +178,15 @@ def read(
 ) -> Reading:
     test = joint_test if joint else aimed_test
     slots, r_factor, score, side, pvalue = test(
-        tests, tests.space.vector(points), slopes, leniency.misfit
+        tests, tests.space.vector(points), [slopes], leniency.misfit
     )
     frame, threshold = Frame.of(points, r_factor, slopes), ranks.threshold_among(*slots, max_rank)
-    tied = slots.valid & (abs(slots.values - threshold[:, None]) <= _TIED * threshold[:, None])
+    tied = slots.valid & (abs(slots.values - threshold[:, None]) <= TIED * threshold[:, None])
     value = xp.maximum(slots.values[:, 0] - leniency.lowering, 0)
-    irregular = 1e-3 * frame.aim.across(np.cos(2.4 * np.arange(points.shape[1])) + 0 * side)
     return Reading(
         frame=frame,
         across=frame.aim.across(score),
-        side=normalised(side + irregular)[0],
+        side=normalised(side + frame.aim.across(irregular(side)))[0],
         # The data wins ties.
         value=xp.where(tied[:, 0], 0.8 * value, value),
         threshold=threshold,

@@ -25,8 +25,9 @@ _TYPICAL, _REJECTED = -math.log(0.1), -math.log(0.01)
 _UNCONVERGED_PENALTY, _BETTER = 2, 0.5
 # A descent that stops near a known root must not take its place.
 _ABANDONED = 20
-# A root with a higher penalty is outdone by its rival.
-_OUTDONE = 2
+# A search heeds a rival sooner than a test may. Above the first gain it casts doubt on a root, at
+# this rate, and above the second it is tried.
+_DOUBTFUL, _DOUBT_RATE, _OUTDONE = -4.5, 0.6, -3
 # A cloud whose runs are less like the data than this is no other mode.
 _ALIKE = 1.05
 # In squared standard errors beyond the number of parameters: this close, it is the same root.
@@ -44,11 +45,13 @@ class Roots(NamedTuple):
 
     @property
     def doubt(self) -> Array:
-        return self.site.surprise + _UNCONVERGED_PENALTY * ~self.converged
+        by_rival = _DOUBT_RATE * xp.maximum(self.site.gain - _DOUBTFUL, 0)
+        by_place = _TYPICAL * self.site.is_cornered
+        return self.site.surprise + by_rival + by_place + _UNCONVERGED_PENALTY * ~self.converged
 
     @property
     def is_outdone(self) -> Array:
-        return self.site.penalty > _OUTDONE
+        return self.site.gain > _OUTDONE
 
     def apart(self, points: Array) -> Array:
         """(roots, points): whether each point lies outside each root's neighbourhood."""
@@ -97,7 +100,14 @@ class _Search(NamedTuple):
 def no_roots(points: Array, steps: int) -> Roots:
     (count, size), zero = points.shape, xp.zeros(len(points))
     site = Site(
-        xp.eye(size) + zero[:, None, None], 0 * points, zero, zero, zero + xp.inf, zero, points
+        xp.eye(size) + zero[:, None, None],
+        0 * points,
+        zero,
+        zero,
+        zero + xp.inf,
+        points,
+        zero - 1e9,
+        zero > 0,
     )
     path = Path(points[:, None] + xp.zeros((steps + 1, 1)), xp.full((count, steps + 1), xp.inf))
     return Roots(points, site, zero > 0, zero.astype(int), path)
@@ -110,6 +120,7 @@ def descend(
     steps: int,
     tolerance: Numeric,
     known: Roots | None = None,
+    wanted: Array | bool = True,
 ) -> Roots:
     """Gauss-Newton from each of `starts`, within its own box. It stops near a `known` root."""
 
@@ -128,12 +139,15 @@ def descend(
         if known is not None:
             # A root where θ has little effect would count the whole box as its neighbourhood.
             is_apart = known.apart(progress.point) | root.apart(known.point).T
-            is_new = (is_apart | (~known.converged | known.is_outdone)[:, None]).all(0)
+            is_unsure = ~known.converged | known.is_outdone | known.site.is_cornered
+            is_new = (is_apart | is_unsure[:, None]).all(0)
             surprise = xp.where(going & ~is_new, _ABANDONED, 0) + site.surprise
             root, going = root._replace(site=site._replace(surprise=surprise)), going & is_new
         return _Descent(progress, root, going)
 
-    start = _Descent(Progress.at(starts), no_roots(starts, steps), xp.ones(len(starts), bool))
+    start = _Descent(
+        Progress.at(starts), no_roots(starts, steps), xp.ones(len(starts), bool) & wanted
+    )
     box = xp.broadcast_to(box[0], starts.shape), xp.broadcast_to(box[1], starts.shape)
     return iterate(step, start, box, limit=tests.at_once).root
 
@@ -203,7 +217,8 @@ def _next(search: _Search, waiting: Array, candidates: Candidates, all_modes: bo
     spread = xp.linalg.inv(candidates.roots + 1e-20 * xp.eye(offsets.shape[-1]))
     is_inside = squared_norm(matvec(spread, offsets)) < 2 + offsets.shape[-1]
     is_sound = (search.roots.doubt < _REJECTED)[:, None]
-    is_new = (search.roots.apart(candidates.points) & ~(is_inside & is_sound)).all(0)
+    is_apart = search.roots.apart(candidates.points) | search.roots.site.is_cornered[:, None]
+    is_new = (is_apart & ~(is_inside & is_sound)).all(0)
     is_alike = candidates.unlikeness < _ALIKE
     matters = (doubt > _REJECTED) | (is_alike & ((doubt > _TYPICAL) | all_modes))
     waiting = waiting & is_new & matters

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from rankest_jax._backend.blocking import ceil_div
 from rankest_jax.references._tests import Problem, Tests
-from rankest_jax.simulation.runs import Stream
+from rankest_jax.simulation.streams import Stream
 
 _VALUES = 4096
 # As a share of a noticeable move.

@@ -7,12 +7,10 @@ from rankest_jax.search.descent import descend_rank
 from rankest_jax.search.ends import exact_ends
 from rankest_jax.search.estimate import Search, find
 from rankest_jax.search.grid import Survey
+from rankest_jax.search.profile import TOLERANCE
 from rankest_jax.search.projection import projected_ends
 from rankest_jax.search.roots import descend
 from rankest_jax.search.targets import Derived, Targets
-
-# In squared standard errors. A rank hardly moves within it.
-_PROFILE_TOLERANCE = 0.02
 
 
 def survey(tests: Tests, search: Search, max_rank: int) -> Survey:
@@ -42,7 +40,7 @@ def least_ranks(
         starts = space.point(vectors)
         if search.is_by_roots:
             box = np.where(free, space.low, starts), np.where(free, space.high, starts)
-            points = descend(tests, starts, box, search.optimizer.steps, _PROFILE_TOLERANCE).point
+            points = descend(tests, starts, box, search.optimizer.steps, TOLERANCE).point
         else:
             options = tests, search.optimizer, search.tau
             points = np.array([descend_rank(*options, start, free).point for start in starts])

@@ -1,4 +1,5 @@
-"""The quantities that get intervals: the parameters, and any functions of them.
+"""The quantities that get intervals: the parameters, the last weight of each simplex, and any
+functions of them.
 
 An *end* is a number: first the lower end of each quantity, and then the upper ones. Its *height* is
 the quantity, negated for a lower end, so that every search goes upward.
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 from rankest_jax._backend.namespace import xp
 from rankest_jax._backend.tracing import Traced
 from rankest_jax._backend.types import Array
-from rankest_jax.simulation.parameters import Layout
+from rankest_jax.simulation.coding import Coding
 from rankest_jax.simulation.runs import Runs
 
 ROOM = 0.15
@@ -24,7 +25,7 @@ _CAPACITY = 64
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Derived:
-    """Functions of θ that each give one number."""
+    """Functions of a flat θ that each give one number."""
 
     functions: tuple[Traced, ...] = ()
     names: tuple[str, ...] = jax.tree.static(default=())
@@ -53,14 +54,15 @@ class Targets(NamedTuple):
 
     @property
     def ends(self) -> int:
-        return 2 * (self.runs.model.box.size + len(self.derived.names))
+        box = self.runs.model.box
+        return 2 * (box.size + len(box.coding.simplexes) + len(self.derived.names))
 
     def at(self, points: Array) -> tuple[Array, Array]:
         """(members, ends): the heights, and their slopes. A parameter counts as its coordinate."""
         (members, size), model, space = points.shape, self.runs.model, self.runs.space
         values, slopes = points, xp.broadcast_to(xp.eye(size), (members, size, size))
-        if self.derived.names:
-            vectors, settings = space.vector(points), (model.box.layout,)
+        if self.ends > 2 * size:
+            vectors, settings = space.vector(points), (model.box.coding,)
             more = model.compiled.map(_with_slopes, settings, self.derived, vectors, _CAPACITY)
             values = xp.concatenate([values, more[0]], 1)
             slopes = xp.concatenate([slopes, more[1] * space.stretch(vectors)[:, None]], 1)
@@ -74,9 +76,10 @@ class Targets(NamedTuple):
 
 
 def _with_slopes(
-    layout: Layout, derived: Derived, vector: jax.Array
+    coding: Coding, derived: Derived, vector: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     def values(vector: jax.Array) -> jax.Array:
-        return jnp.stack([function(layout.unflatten(vector)) for function in derived.functions])
+        found = [function(vector)[None] for function in derived.functions]
+        return jnp.concatenate([coding.last_weights(vector), *found])
 
     return values(vector), jax.jacfwd(values)(vector)

@@ -2,15 +2,12 @@
 
 from typing import NamedTuple
 
-from rankest_jax._backend.inputs import MAX_HELD_VALUES, check_size
 from rankest_jax._backend.namespace import xp
 from rankest_jax._backend.types import Array, Numeric, Tree
-from rankest_jax.features.patterns import Checks, Pattern
+from rankest_jax.features.patterns import Pattern
 from rankest_jax.references._tests import Slots, Summaries, Tests
 from rankest_jax.search.approximate import covariance
-
-# An exponential tail is fitted to each statistic between these quantiles of the slots.
-_TAIL = (0.7, 0.95)
+from rankest_jax.search.diagnosis import ABSENT, examine
 
 
 class Verdict(NamedTuple):
@@ -19,8 +16,10 @@ class Verdict(NamedTuple):
     pvalue: Array
     fit_pvalue: Array
     failed_share: Array
-    pattern: Array
-    """The `Pattern` in the residuals, if the data stands out more by that than by its features."""
+    worst: Array
+    """The `Pattern` of the worst check."""
+    is_by_order: Array
+    """Whether the data stands out more along some order than by its features."""
     covariance: Array | None
     """In the coordinates of `Space`, for the simulated score."""
     has_true_slope: Numeric = True
@@ -29,13 +28,10 @@ class Verdict(NamedTuple):
 
 def verdict_at(tests: Tests, point: Array) -> Verdict:
     vectors = tests.space.vector(point)[None]
-    context = tests.context(vectors)
-    if (checks := _checks(tests, context)) is None:
-        summaries = tests.summaries(vectors, context)
-        unlikeness = tests.reference.unlikeness(context, summaries.values)
-        pattern = xp.asarray(int(Pattern.NONE))
-    else:
-        summaries, unlikeness, pattern = _checked(tests, vectors, context, checks)
+    context, is_score = tests.context(vectors), tests.problem.is_score
+    summaries, unlikeness, worst, is_by_order = (_checked if is_score else _plain)(
+        tests, vectors, context
+    )
     slots = tests.combine(context, summaries)
     return Verdict(
         slots=slots,
@@ -43,47 +39,39 @@ def verdict_at(tests: Tests, point: Array) -> Verdict:
         pvalue=tests.pvalue(slots)[0],
         fit_pvalue=tests.pvalue(summaries.slots(unlikeness))[0],
         failed_share=summaries.failed_share[0],
-        pattern=pattern,
-        covariance=covariance(context) if tests.problem.is_score else None,
+        worst=xp.asarray(worst),
+        is_by_order=xp.asarray(is_by_order),
+        covariance=covariance(context) if is_score else None,
     )
 
 
-def _checks(tests: Tests, context: Tree) -> Checks | None:
-    if not tests.problem.is_score or context.features.rows is None:
-        return None
-    return Checks.of(context.features.rows, tests.runs.sample.shape, tests.model.covariates)
+def _plain(
+    tests: Tests, vectors: Array, context: Tree
+) -> tuple[Summaries, Array, Numeric, Numeric]:
+    summaries = tests.summaries(vectors, context)
+    return (
+        summaries,
+        tests.reference.unlikeness(context, summaries.values),
+        int(Pattern.NONE),
+        False,
+    )
 
 
 def _checked(
-    tests: Tests, vectors: Array, context: Tree, checks: Checks
-) -> tuple[Summaries, Array, Array]:
-    """The summaries, how far each slot stands out in any way, and the data's pattern."""
-    check_size((tests.m, checks.width), MAX_HELD_VALUES, "The slots' checks", "Use a smaller m.")
-    summaries = tests.summaries(vectors, context, beside=checks.terms)
-    features, terms = xp.split(summaries.values, [len(context.features.overlapping) + 1], 2)
-    valid, overall = summaries.valid[0], tests.reference.unlikeness(context, features)
-    by_check = xp.where(checks.wanted, _surprises(checks.statistics(terms[0], valid), valid), -1e9)
-    # The features have half of the level, and the checks share the other half.
-    by_features = _places(_surprises(overall.T, valid)[:, 0], valid)
-    by_checks = _places(by_check.max(1) - xp.log(len(checks.patterns)), valid) * checks.wanted.any()
-    pattern = xp.asarray([*map(int, checks.patterns)])[by_check[0].argmax()]
-    pattern = xp.where(by_checks[0] > by_features[0], pattern, int(Pattern.NONE))
-    return summaries._replace(values=features), xp.maximum(by_features, by_checks)[None], pattern
+    tests: Tests, vectors: Array, context: Tree
+) -> tuple[Summaries, Array, Numeric, Numeric]:
+    """The summaries, how far each slot stands out in any way, and the two last fields."""
+    findings = examine(tests, vectors, context)
+    (summaries, surprises, by_order), worst = findings, findings.worst_first[0]
+    if by_order is None:
+        return summaries, tests.reference.unlikeness(context, summaries.values), worst, False
+    # The features have half of the level, and the checks along some order share the other half.
+    by_features = _places(surprises[:, Pattern.OTHER], summaries.valid[0])
+    by_order = _places(by_order, summaries.valid[0]) * (by_order.max() > ABSENT / 2)
+    return summaries, xp.maximum(by_features, by_order)[None], worst, by_order[0] > by_features[0]
 
 
 def _places(surprises: Array, valid: Array) -> Array:
     """How many slots lie below each, plus a fraction that settles ties between two such orders."""
     below = xp.searchsorted(xp.sort(xp.where(valid, surprises, -xp.inf)), surprises)
     return below + 0.5 + xp.arctan(surprises / 10) / xp.pi
-
-
-def _surprises(statistics: Array, valid: Array) -> Array:
-    """About −log p for each of (slots, checks), up to a constant. It keeps rising past all slots.
-
-    Ranks would not do: a different slot would top each check, and all of them would tie. A tail
-    that seems lighter than exp(−x) is taken for chance.
-    """
-    ordered = xp.sort(xp.where(valid[:, None] & ~xp.isnan(statistics), statistics, xp.inf), axis=0)
-    low, high = (ordered[(share * (valid.sum() - 1)).astype(int)] for share in _TAIL)
-    scale = (high - low) / xp.log((1 - _TAIL[0]) / (1 - _TAIL[1]))
-    return (statistics - low) / xp.maximum(scale, 1)

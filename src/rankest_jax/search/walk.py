@@ -18,7 +18,7 @@ _MOST_TESTS, _MOST_RESTARTS = 24, 1
 # narrowest bracket, and the gain to one side that is worth following.
 _CLOSE, _NARROW, _WORTHWHILE = 0.1, 0.06, 0.15
 # In standard errors.
-_SIDEWAYS = 1.3
+SIDEWAYS = 1.3
 # A test bounds the end only if moving the other parameters could not lower Z by more than this.
 _SETTLED = 0.4
 # Ties and failed runs can make the threshold 0 or infinite, but the walk needs a scale.
@@ -191,7 +191,7 @@ def _ahead_and_beside(runs: Runs, here: _Place, height: Array) -> Array:
     frame, size = here.reading.frame, here.across.shape[1]
     excess = xp.maximum(xp.sqrt(squared_norm(here.across) / (9 + size)), 1)
     move = frame.rise(height - here.height) + here.across / excess[:, None]
-    sideways = _SIDEWAYS * here.reading.side
+    sideways = SIDEWAYS * here.reading.side
     return frame.moved(runs, xp.stack([move, move + sideways, move - sideways], 1))
 
 

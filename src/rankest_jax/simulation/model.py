@@ -1,5 +1,6 @@
 """The user's simulator, with the set of parameters that it may be called on."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
@@ -17,14 +18,16 @@ from rankest_jax._backend.tracing import Traced
 from rankest_jax._backend.types import Array, Key, Tree
 from rankest_jax.simulation.allowed import allowed_vectors, allows, stand_in
 from rankest_jax.simulation.arguments import Arguments
+from rankest_jax.simulation.box import Box
+from rankest_jax.simulation.gaps import Gaps
+from rankest_jax.simulation.layout import Layout, Theta
 from rankest_jax.simulation.output import Output
-from rankest_jax.simulation.parameters import Box, Layout, Theta
 from rankest_jax.simulation.python import PythonSimulator
-from rankest_jax.simulation.rough import excerpt
 from rankest_jax.simulation.sharing import has_shared_work
 from rankest_jax.simulation.source import Code, Constraint, JaxSimulator, Source, traced_constraint
 from rankest_jax.simulation.space import Space
 from rankest_jax.simulation.structure import Description
+from rankest_jax.simulation.worker import Job
 
 _ROWS = (None, "iid", "series", "independent")
 _ROWS_POINTS, _ROWS_RUNS = 8, 40
@@ -39,11 +42,13 @@ class Model:
 
     Args:
         simulate: `simulate(key, theta)`, or `simulate(key, theta, args)`, written in JAX. It
-            returns one whole data set, shaped like the data, with axis 0 counting rows. A run that
-            holds a NaN or an infinity has failed, and is drawn again.
-        bounds: Name → (low, high). θ is a dict with these names, and its values are arrays where
-            the bounds are. A bound may be infinite. With `None`, θ is any pytree, and takes its
-            form from each call's `theta` or `init`.
+            returns one whole data set, shaped like the data: an array with axis 0 counting rows, a
+            `Ragged`, or any pytree of those. A run that holds a NaN or an infinity has failed, and
+            is drawn again.
+        bounds: Name → (low, high), an `Integer`, a `Simplex`, a `Circle`, or a number to hold it
+            at. θ is a dict with these names, and its values are arrays where the bounds are. A
+            bound may be infinite. With `None`, θ is any pytree, and takes its form from each call's
+            `theta` or `init`.
         args: Any pytree or object for the simulator, such as covariates or an Equinox module. A
             pandas Series arrives as an array, and a DataFrame as a dict of its columns.
         rows: `"iid"`, `"series"`, or `"independent"` where each row has its own distribution. It
@@ -77,6 +82,7 @@ class Model:
         self._source, self.stated_rows = source, rows
         self.args = source.args.arrays if source and source.args else None
         self.stand_in: Array = None
+        self.gaps: Gaps | None = None
         self._box: Box | None = None
         self._codes: dict[bool, Code] = {}
         self._formed: dict[Layout, Model] = {}
@@ -87,6 +93,7 @@ class Model:
         simulate: Callable[..., Any],
         bounds: Mapping[str, Any],
         *,
+        vectorized: bool = False,
         executor: Executor | None = None,
         args: Any = None,
         rows: str | None = None,
@@ -99,6 +106,8 @@ class Model:
                 `Generator` that is seeded from the key, and θ holds floats or float64 arrays. It is
                 run twice now, to find its shape and to check that a seed fixes its output. If it
                 returns a DataFrame, the data's columns are matched with it by name.
+            vectorized: Whether one call makes a batch of runs. Each entry of θ then has the batch
+                as its first axis, and so must each part of the output.
             executor: Any `concurrent.futures` executor, to run chunks of simulations in parallel.
                 It does not change the results.
             args: Any object. It reaches the simulator as it is.
@@ -113,12 +122,54 @@ class Model:
             raise TypeError("from_numpy needs a dict of concrete bounds, which may be infinite.")
         _check_options(simulate, rows, constraint)
         box, extra = Box.of(bounds), () if args is None else (args,)
-        trial = stand_in(box, traced_constraint(constraint, box.layout))
-        python = PythonSimulator(simulate, extra, box, executor, np.asarray(trial))
+        trial = np.asarray(stand_in(box, traced_constraint(constraint, box)))
+        python = PythonSimulator(Job(simulate, extra), box, trial, executor, bool(vectorized))
+        return cls._of(Source(python, None, constraint), rows, box)
+
+    @classmethod
+    def _of(cls, source: Source, rows: str | None, box: Box) -> Self:
         model = object.__new__(cls)
-        model._build(Source(python, None, constraint), rows)
+        model._build(source, rows)
         model._set_box(box)
         return model
+
+    def fix(self, /, **values: Any) -> Model:
+        """The same model with those parameters held. Results leave them out, and your functions
+        still find them in θ.
+
+        >>> from rankest_jax import models
+        >>> models.normal(50).fix(sigma=2.0)
+        Model(normal(50), parameters=['mu'])
+        """
+        if self._box is None:
+            raise ValueError("fix needs a model with bounds, which may be infinite.")
+        box, python = self.box.holding(values), self.python_simulator
+        if python and is_traced(box):
+            raise TypeError("A Python simulator's parameters must be fixed outside jit and vmap.")
+        whole = _Whole(self)
+        source = Source(
+            python.within(box) if python else whole, None, self.constraint and whole.allows
+        )
+        return self._of(source, self.stated_rows, box)
+
+    def of_quantity(self, quantity: Callable[..., Any]) -> Model:
+        """A model with the same θ, whose runs are those of `quantity`. It need not be random."""
+        if self.python_simulator:
+            trial = np.asarray(self.stand_in)
+            quantity = PythonSimulator(Job(quantity, ()), self.box, trial, needs_rng=False)
+        return self._of(Source(quantity, None, None, needs_key=False), None, self.box)
+
+    def with_gaps(self, gaps: Gaps | None) -> Model:
+        """This model, for data that has those gaps."""
+        if gaps is None:
+            return self
+        leaves, static = self.tree_flatten()
+        return self.tree_unflatten(static, (*leaves[:-1], gaps))
+
+    def restored(self, sample: jax.Array) -> Tree:
+        """A sample as the user's functions get it."""
+        output = self.output
+        return output.restored(sample) if self.gaps is None else self.gaps.left_out(output, sample)
 
     @property
     def box(self) -> Box:
@@ -146,7 +197,7 @@ class Model:
         """A trace has one precision, so switching JAX to the other makes a second."""
         is_64_bit = jax.config.read("jax_enable_x64")
         if is_64_bit not in self._codes and self._source:
-            self._codes[is_64_bit] = self._source.traced(self.box.layout, self.args)
+            self._codes[is_64_bit] = self._source.traced(self.box, self.args)
         return self._codes.get(is_64_bit) or self._codes[not is_64_bit]
 
     @property
@@ -156,6 +207,10 @@ class Model:
     @property
     def constraint(self) -> Traced | None:
         return self._code.constraint
+
+    @property
+    def is_constrained(self) -> bool:
+        return self.constraint is not None or bool(self.box.coding.simplexes)
 
     @property
     def python_simulator(self) -> PythonSimulator | None:
@@ -168,13 +223,13 @@ class Model:
         simulator, output, _ = self._code
         if isinstance(simulator, PythonSimulator):
             return simulator
-        return JaxSimulator(simulator, self.args, self.box.layout, output)
+        return JaxSimulator(simulator, self.args, self.box.coding, output)
 
     @property
     def covariates(self) -> list[Array]:
         """The real vectors and matrices in `args`, and those that a JAX simulator closes over."""
         python = self.python_simulator
-        leaves = jax.tree.leaves(python.args if python else self.simulator)
+        leaves = jax.tree.leaves(python.job.args if python else self.simulator)
         tables = [a for a in leaves if getattr(a, "ndim", 0) in (1, 2) and not is_key(a)]
         arrays = [a if is_traced(a) else np.asarray(a) for a in tables]
         return [array for array in arrays if array.dtype.kind in "biuf"]
@@ -187,7 +242,8 @@ class Model:
 
     @functools.cached_property
     def has_shared_work(self) -> bool:
-        jaxpr, parameters = self._code.simulator.jaxpr, len(self.box.layout.names)
+        assert isinstance(simulator := self._code.simulator, Traced)
+        jaxpr, parameters = simulator.jaxpr, len(self.box.layout.names)
         place = len(jaxpr.invars) - len(jax.tree.leaves(self.args)) - parameters - 1
         return has_shared_work(jaxpr, place, parameters)
 
@@ -199,51 +255,50 @@ class Model:
         with on_host(), jax.core.eval_context():
             return self.rows_at(allowed_vectors(self.box, self.constraint, _ROWS_POINTS))
 
-    def rows_at(self, vectors: np.ndarray) -> str:
-        """On the host: what runs at these flat θ show."""
+    def rows_at(self, vectors: np.ndarray, table: int = 0) -> str:
+        """On the host: what runs at these flat θ show of that table."""
         words, numbers = np.zeros(2, "uint32"), np.arange(_ROWS_RUNS, dtype="uint32")
         values = []
         for vector in vectors:
             inputs = words, numbers, np.tile(vector, (_ROWS_RUNS, 1))
             if python := self.python_simulator:
-                samples = python.runs(*inputs, self.output.sample.dtype)
+                samples = python.runs(*inputs)
             else:
                 samples = self.compiled.jit(JaxSimulator.__call__)(self.simulator, *inputs)
-            values.append(excerpt(np.asarray(samples), self.output.sample.shape))
+            values.append(self.output.excerpts(np.asarray(samples))[table])
         finite = np.isfinite(values).all((2, 3))
         return Description.of(select(finite, np.array(values), 0), finite).structure.name
 
     @property
-    def bounds(self) -> dict[str, tuple[Tree, Tree]]:
-        low, high = (self.box.layout.by_name(end) for end in (self.box.low, self.box.high))
-        return {name: (low[name][()], high[name][()]) for name in low}
+    def bounds(self) -> dict[str, Any]:
+        held = self.box.fixed.items()
+        return self.box.ranges | {name: (v, v) if np.ndim(v) else v for name, v in held}
 
-    def simulate(self, key: Key, theta: Theta) -> jax.Array:
+    def simulate(self, key: Key, theta: Theta) -> Tree:
         """One run of the simulator."""
         model = self.for_theta(theta)
-        vector, simulator = model.box.layout.flatten(theta), model.simulator
+        vector, simulator = model.box.vector(theta), model.simulator
         if isinstance(simulator, JaxSimulator):
             return simulator.run(as_key(key), vector)
-        words, numbers = as_words(key), np.zeros(1, "uint32")
+        words, numbers, output = as_words(key), np.zeros(1, "uint32"), self.output
         if is_traced((words, vector)):
-            samples: Array = simulator(
-                words, numbers, jnp.asarray(vector, float)[None], numbers == 0
-            )
-        else:
-            samples = simulator.runs(words, numbers, vector[None], self.output.sample.dtype)
-        return jnp.asarray(self.output.restored(samples[0]))
+            vectors = jnp.asarray(vector, float)[None]
+            return output.restored(simulator(words, numbers, vectors, numbers == 0)[0])
+        parts = jax.tree.map(lambda part: part[0], simulator.parts(words, numbers, vector[None]))
+        parts = [part.restored(own) for part, own in zip(output.parts, parts, strict=True)]
+        return jax.tree.map(jnp.asarray, output.tree.unflatten(parts))
 
     @in_jax()
     def to_unit(self, theta: Theta) -> jax.Array:
         """θ as a point of the unit cube, where the optimisers work."""
         space = Space.of(self.box)
-        return space.to_unit(space.point(jnp.asarray(self.box.layout.flatten(theta), float)))
+        return space.to_unit(space.point(jnp.asarray(self.box.vector(theta), float)))
 
     @in_jax()
     def from_unit(self, point: jax.Array) -> Theta:
         """The inverse of `to_unit`."""
         space = Space.of(self.box)
-        return self.box.layout.unflatten(space.vector(space.from_unit(jnp.asarray(point))))
+        return self.box.coding.theta(space.vector(space.from_unit(jnp.asarray(point))))
 
     def allows(self, vectors: Array) -> Array:
         """Whether each flat θ is within the bounds and meets the constraint."""
@@ -255,13 +310,13 @@ class Model:
 
     def tree_flatten(self) -> tuple[Tree, Any]:
         code, source = (None, self._source) if self._box is None else (self._code, None)
-        return (self._box, self.args, self.stand_in, code), (source, self.stated_rows)
+        return (self._box, self.args, self.stand_in, code, self.gaps), (source, self.stated_rows)
 
     @classmethod
     def tree_unflatten(cls, static: Any, leaves: Tree) -> Self:
         model = object.__new__(cls)
         model._build(*static)
-        model._box, model.args, model.stand_in, code = leaves
+        model._box, model.args, model.stand_in, code, model.gaps = leaves
         model._codes = {} if model._source else {False: code}
         return model
 
@@ -270,10 +325,32 @@ class Model:
         state = {name: value for name, value in vars(self).items() if name != "compiled"}
         return state | ({"_codes": {}, "_formed": {}} if self._source else {})
 
-    def __repr__(self) -> str:
+    @property
+    def name(self) -> str:
         simulator: Any = self._source and self._source.simulate
-        name = getattr(simulator, "__name__", simulator or "traced")
-        return f"Model({name}, parameters={self._box and list(self._box.layout.names)})"
+        return str(getattr(simulator, "__name__", simulator or "traced"))
+
+    def __repr__(self) -> str:
+        return f"Model({self.name}, parameters={self._box and list(self._box.layout.names)})"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Whole:
+    """A model's functions as it holds them, for one that fixes some of its parameters."""
+
+    model: Model
+
+    def __call__(self, key: Key, theta: Theta) -> Tree:
+        return self.model.simulator.function(key, self._own(theta), self.model.args)  # type: ignore[union-attr]
+
+    def allows(self, theta: Theta) -> jax.Array:
+        return self.model.constraint(self._own(theta))  # type: ignore[misc]
+
+    def _own(self, theta: Theta) -> Theta:
+        return {name: theta[name] for name in self.model.box.layout.names}
+
+    def __repr__(self) -> str:
+        return self.model.name
 
 
 def _check_options(simulate: object, rows: object, constraint: object) -> None:

@@ -1,7 +1,7 @@
 """Running a Python simulator, here or on an executor's workers."""
 
 import contextvars
-import dataclasses
+import copy
 import math
 import time
 from collections.abc import Callable
@@ -12,14 +12,16 @@ import jax
 import numpy as np
 
 from rankest_jax._backend.autodiff import refusing_derivative
-from rankest_jax._backend.frames import Labels, as_numbers
 from rankest_jax._backend.types import Array
-from rankest_jax.simulation.output import Output
-from rankest_jax.simulation.parameters import Box, Theta
+from rankest_jax.simulation.batches import batches_of
+from rankest_jax.simulation.box import Box
+from rankest_jax.simulation.gathering import first_output, gathered_parts
+from rankest_jax.simulation.worker import Job, blame
 
 # A chunk should take long enough to hide the cost of sending it.
 _CHUNK_SECONDS, _MOST_CHUNKS = 0.01, 256
-_NAME = "The simulator's output"
+# A vectorised simulator is tried on so many runs, which few data sets have as their rows.
+_TRIAL_BATCH = 3
 
 _without_derivative = refusing_derivative(
     "A Model.from_numpy simulator has no derivative in θ. Use the default optimiser, "
@@ -27,112 +29,77 @@ _without_derivative = refusing_derivative(
 )
 
 
-@dataclasses.dataclass(frozen=True)
-class _Job:
-    """All that a worker needs."""
-
-    simulate: Callable[..., Any]
-    args: tuple[Any, ...]
-    box: Box
-    output: Output | None = None
-
-    def once(
-        self, rng: np.random.Generator, vector: np.ndarray, theta: Theta
-    ) -> tuple[np.ndarray, Output]:
-        """A run, and the form that all runs must have."""
-        try:
-            # The simulator may write to θ.
-            own = {name: v if isinstance(v, float) else v.copy() for name, v in theta.items()}
-            run = self.simulate(rng, own, *self.args)
-            if self.output is not None:
-                return _conformed(run, self.output), self.output
-            array = np.array(as_numbers(run, _NAME))
-            return array, Output(array.shape, _working_type(array.dtype), Labels.of(run))
-        except Exception as error:
-            error.add_note(self.box.layout.blame(vector))
-            raise
-
-    def theta(self, vector: np.ndarray) -> dict[str, Any]:
-        # Rounding to float32 may have carried θ just past a bound.
-        vector = np.clip(vector.astype(float), self.box.low, self.box.high)
-        return {k: v if v.ndim else float(v) for k, v in self.box.layout.unflatten(vector).items()}
-
-    def __call__(self, seeds: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, float]:
-        """A sample for each row, and the seconds that they took."""
-        assert self.output is not None
-        shape, begin = (len(seeds), *self.output.shape), time.perf_counter()
-        runs = np.empty(shape, complex if self.output.is_complex else float)
-        moved = np.append(True, (vectors[1:] != vectors[:-1]).any(1))
-        for i, seed in enumerate(seeds):
-            if moved[i]:
-                theta = self.theta(vectors[i])
-            runs[i] = self.once(np.random.default_rng(seed), vectors[i], theta)[0]
-        samples = runs.view(float).reshape(len(seeds), *self.output.sample.shape)
-        return samples, time.perf_counter() - begin
-
-
-def _working_type(dtype: np.dtype) -> np.dtype:
-    """Single precision is kept, as the data must be rounded alike. All else becomes double."""
-    return dtype if dtype in (np.float32, np.complex64) else np.result_type(dtype, float)
-
-
-def _conformed(run: object, output: Output) -> np.ndarray:
-    is_plain = type(run) is np.ndarray and run.dtype.kind in "biufc"
-    array: Array = run if is_plain else output.labels.arrange(run, _NAME)
-    if array.shape != output.shape:
-        raise ValueError(
-            f"The simulator returned shape {array.shape}, and earlier {output.shape}. Every "
-            "run must have the data's shape; fill a failed one with NaN."
-        )
-    if array.dtype.kind == "c" and not output.is_complex:
-        raise TypeError(
-            "The simulator returned complex numbers, and earlier real ones. Return one kind in "
-            "every run, as with .astype(complex)."
-        )
-    return array
-
-
 @jax.tree_util.register_static
 class PythonSimulator:
-    """`simulate(rng, theta, *args)`, which has been tried at the flat θ `vector`."""
+    """A job that has been tried at the flat θ `vector`."""
 
     def __init__(
-        self, simulate: Any, args: tuple[Any, ...], box: Box, executor: Any, vector: np.ndarray
+        self,
+        job: Job,
+        box: Box,
+        vector: np.ndarray,
+        executor: Any = None,
+        is_vectorized: bool = False,
+        needs_rng: bool = True,
     ) -> None:
         if not (executor is None or isinstance(executor, Executor)):
             raise TypeError(
                 "executor must be a concurrent.futures executor, such as ProcessPoolExecutor() or "
                 f"a Dask client's get_executor(); got {executor!r}."
             )
-        job, rng = _Job(simulate, args, box), np.random.default_rng(0)
-        first, self.output = job.once(rng, vector, job.theta(vector))
-        job = dataclasses.replace(job, output=self.output)
-        begin = time.perf_counter()
-        second, _ = job.once(np.random.default_rng(0), vector, job.theta(vector))
-        self._seconds_per_run = time.perf_counter() - begin
+        self.job, self._box, self._executor, self._is_vectorized = job, box, executor, is_vectorized
+        size = _TRIAL_BATCH if is_vectorized else None
+        theta = self._theta(np.tile(vector, (size, 1)) if size else vector)
+        rng, begin = np.random.default_rng(0), time.perf_counter()
+        runs = job.once(rng, theta), job.once(np.random.default_rng(0), theta)
+        self._seconds_per_call = (time.perf_counter() - begin) / 2
+        self.output = first_output(runs[0], size)
+        first, second = (jax.tree.leaves(gathered_parts(self.output, [run], size)) for run in runs)
         is_unused = rng.bit_generator.state == np.random.default_rng(0).bit_generator.state
         is_unused &= not rng.bit_generator.seed_seq.n_children_spawned  # type: ignore[attr-defined]
-        if is_unused or not np.array_equal(first, second, equal_nan=True):
+        is_same = all(np.array_equal(*p, equal_nan=True) for p in zip(first, second, strict=True))
+        if (is_unused and needs_rng) or not is_same:
             raise ValueError(
                 "The simulator's runs must depend on its rng and on no other randomness. Call "
                 "rng.normal() in place of np.random.normal(), and give SciPy random_state=rng."
             )
-        self._job, self._executor, self.args = job, executor, args
 
     def __repr__(self) -> str:
-        return getattr(self._job.simulate, "__name__", repr(self._job.simulate))
+        return getattr(self.job.simulate, "__name__", repr(self.job.simulate))
 
-    def runs(self, words: Array, numbers: Array, vectors: Array, dtype: np.dtype) -> np.ndarray:
+    def within(self, box: Box) -> PythonSimulator:
+        """The same, for a box that holds more of the parameters fixed."""
+        other = copy.copy(self)
+        other._box = box
+        return other
+
+    def runs(
+        self, words: Array, numbers: Array, vectors: Array, spend: Callable[[int], object] = int
+    ) -> np.ndarray:
         """A sample for each number and row of `vectors`, seeded by that and the key's words."""
-        seeds = np.column_stack([np.broadcast_to(words, (len(numbers), 2)), numbers])
-        # In an empty context the simulator meets none of the settings of the search around it.
-        samples = contextvars.Context().run(self._samples, seeds, vectors)
         with np.errstate(over="ignore"):
-            return samples.astype(dtype)
+            return self.output.packed(self.parts(words, numbers, vectors, spend))
+
+    def parts(
+        self, words: Array, numbers: Array, vectors: Array, spend: Callable[[int], object] = int
+    ) -> list[Any]:
+        """The same as the floats of each part. `spend` is first told how many runs that takes."""
+        seeds = np.column_stack([np.broadcast_to(words, (len(numbers), 2)), numbers])
+        if not self._is_vectorized:
+            spend(len(seeds))
+            moved = np.append(True, (vectors[1:] != vectors[:-1]).any(1))
+            distinct = list(map(self._theta, vectors[moved]))
+            return self._gathered(seeds, [distinct[i] for i in moved.cumsum() - 1], None)
+        batches = batches_of(seeds, vectors, self.output.sample.size)
+        spend(batches.sources.size)
+        thetas = [self._theta(vectors[sources]) for sources in batches.sources]
+        parts = self._gathered(batches.seeds, thetas, batches.sources.shape[1])
+        return jax.tree.map(lambda part: part[batches.places], parts)
 
     def __call__(self, words: Array, numbers: Array, vectors: Array, wanted: Array) -> jax.Array:
         """Under a trace: `runs`, for those that are `wanted`."""
         kind, theta_type = self.output.sample, vectors.dtype
+        is_64_bit = jax.config.read("jax_enable_x64")
 
         def serve(*inputs: Array) -> np.ndarray:
             words, numbers, theta_bytes, wanted = map(np.asarray, inputs)
@@ -140,7 +107,8 @@ class PythonSimulator:
             if wanted.any():
                 words = np.broadcast_to(words[..., None, :], (*wanted.shape, 2))[wanted]
                 vectors = theta_bytes.view(theta_type)[..., 0][wanted]
-                samples[wanted] = self.runs(words, numbers[wanted], vectors, kind.dtype)
+                with jax.enable_x64(is_64_bit):
+                    samples[wanted] = self.runs(words, numbers[wanted], vectors)
             return samples[..., None].view("uint8")
 
         # Floats cross as bytes. The callback's thread does not see a `with jax.enable_x64()`, and
@@ -151,14 +119,29 @@ class PythonSimulator:
         samples = jax.pure_callback(serve, output, *inputs, vmap_method="broadcast_all")
         return jax.lax.bitcast_convert_type(samples, kind.dtype)
 
-    def _samples(self, seeds: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    def _theta(self, vectors: np.ndarray) -> dict[str, Any]:
+        """Of one vector or of a batch. A single number is a Python one."""
+        box, batch = self._box, vectors.shape[:-1]
+        # Rounding to float32 may have carried θ just past a bound.
+        theta = box.coding.theta(np.clip(vectors.astype(float), box.low, box.high))
+        theta |= {name: np.broadcast_to(v, batch + np.shape(v)) for name, v in box.fixed.items()}
+        return {name: value if value.ndim else value.item() for name, value in theta.items()}
+
+    def _gathered(self, seeds: np.ndarray, thetas: list[Any], size: int | None) -> list[Any]:
+        # In an empty context the simulator meets none of the settings of the search around it.
+        runs = contextvars.Context().run(self._calls, seeds, thetas)
+        return gathered_parts(self.output, runs, size, lambda call: blame(thetas[call]))
+
+    def _calls(self, seeds: np.ndarray, thetas: list[Any]) -> list[Any]:
         if self._executor is None:
-            return self._job(seeds, vectors)[0]
-        wanted = math.ceil(len(seeds) * self._seconds_per_run / _CHUNK_SECONDS)
+            return self.job.calls(seeds, thetas)[0]
+        wanted = math.ceil(len(seeds) * self._seconds_per_call / _CHUNK_SECONDS)
         count, futures = min(max(wanted, 2), _MOST_CHUNKS, len(seeds)), []
         try:
-            for chunk in zip(*(np.array_split(x, count) for x in (seeds, vectors)), strict=True):
-                futures.append(self._executor.submit(self._job, *chunk))
+            for own in np.array_split(np.arange(len(seeds)), count):
+                futures.append(
+                    self._executor.submit(self.job.calls, seeds[own], [thetas[i] for i in own])
+                )
             runs, seconds = zip(*(future.result() for future in futures), strict=True)
         except BrokenExecutor as error:
             error.add_note(
@@ -169,5 +152,5 @@ class PythonSimulator:
         finally:
             for future in futures:
                 future.cancel()
-        self._seconds_per_run = sum(seconds) / len(seeds)
-        return np.concatenate(runs)
+        self._seconds_per_call = sum(seconds) / len(seeds)
+        return [*chunk for chunk in runs]

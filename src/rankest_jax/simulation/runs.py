@@ -5,8 +5,8 @@ runs have the members along axis 0, and further axes as the caller likes.
 """
 
 import contextlib
+import copy
 import dataclasses
-import enum
 import functools
 import itertools
 import math
@@ -25,43 +25,20 @@ from rankest_jax._backend.keys import key_from_words, numbered_keys
 from rankest_jax._backend.loops import Exhausted, in_groups
 from rankest_jax._backend.namespace import is_on_host, rows_of, select, working_type, xp
 from rankest_jax._backend.sharding import device_count, shared
-from rankest_jax._backend.types import Array, Numeric, Tree
+from rankest_jax._backend.types import Array, Tree
+from rankest_jax.simulation.gaps import Gaps
 from rankest_jax.simulation.model import Model
+from rankest_jax.simulation.output import Table
+from rankest_jax.simulation.rough import turned
 from rankest_jax.simulation.space import Space
+from rankest_jax.simulation.streams import ATTEMPT, Stream
+from rankest_jax.simulation.structure import Cells
+from rankest_jax.simulation.worker import blame
 
 ATTEMPTS = 10
 """How often a run is tried before it is given up."""
-# A run's number holds its stream, its attempt and its index, from the highest bits down.
-_STREAM, _ATTEMPT = 2**26, 2**22
 # So many runs share the work that depends on θ alone. A search also asks for single runs.
 _SHARING = 20
-
-
-class Stream(enum.IntEnum):
-    """The independent uses of randomness.
-
-    Users often make their data from the key that they pass in, or from a split of it.
-    `split(key, n)[i]` equals `fold_in(key, i)`, and no real split reaches these numbers.
-    """
-
-    ALTERNATIVES = 48
-    PARTNERS = enum.auto()
-    STATISTICS = enum.auto()
-    PILOT = enum.auto()
-    AXES = enum.auto()
-    WEIGHTS = enum.auto()
-    EXTRAS = enum.auto()
-    PAIRS = enum.auto()
-    TIES = enum.auto()
-    SCAN = enum.auto()
-    CLOUDS = enum.auto()
-    ENDS = enum.auto()
-    OPTIMIZER = enum.auto()
-    REPEATS = enum.auto()
-    RIVALS = enum.auto()
-
-    def numbers(self, indices: Numeric) -> Array:
-        return xp.asarray(indices).astype("uint32") + np.uint32(self * _STREAM)
 
 
 @dataclasses.dataclass
@@ -112,11 +89,8 @@ class Runs:
         budget: Budget | None = None,
     ) -> None:
         self.model, self.words, self.mesh, self.budget = model, words, mesh, budget or Budget()
-        self.space, self.sample, self._batch_size = (
-            Space.of(model.box),
-            model.output.sample,
-            batch_size,
-        )
+        self.space, self.sample = Space.of(model.box), model.output.sample
+        self.table = Table(self.sample.shape)
         sizes, size = blocking.for_device(), self.sample.size
         self._batch = batch_size or min(max(sizes.batch_values // size, 1), sizes.batch_runs)
         self._feature_batch = batch_size or min(
@@ -128,7 +102,7 @@ class Runs:
     @property
     def feasible(self) -> Callable[[Array], Array] | None:
         """The constraint on points, if there is one."""
-        if self.model.constraint is None:
+        if not self.model.is_constrained:
             return None
         return lambda points: self.model.allows(self.space.vector(points))
 
@@ -136,7 +110,27 @@ class Runs:
         """The same runs with no derivative, for loops that could not carry one."""
         if is_on_host():
             return self
-        return Runs(frozen(self.model), self.words, self._batch_size, self.mesh)
+        still = copy.copy(self)
+        still.model = frozen(self.model)
+        still.space = Space.of(still.model.box)
+        return still
+
+    @property
+    def tables(self) -> list[Runs]:
+        """For each table of the output, these runs with that table as their sample."""
+        views = [copy.copy(self) for _ in self.model.output.tables]
+        for view, table in zip(views, self.model.output.tables, strict=True):
+            view.table, view.sample = table, jax.ShapeDtypeStruct(table.shape, self.sample.dtype)
+        return views
+
+    def without_gaps(self, cells: Cells) -> Cells:
+        """Cells of this table that give a residual of zero where the data is missing."""
+        if self.model.gaps is None:
+            return cells
+        mask = turned(self.table.of(xp.asarray(self.model.gaps.mask)), self.sample.shape)
+        return Cells(
+            cells.centre + 0 * mask.astype(cells.centre.dtype), xp.where(mask, xp.inf, cells.scale)
+        )
 
     def members_at_once(self, runs_each: int) -> int:
         """How many members to take together, if each holds so many runs."""
@@ -150,12 +144,14 @@ class Runs:
         The arguments broadcast, apart from the last axis of `vectors`. A θ that is not allowed is
         never run.
         """
+        vectors = self.model.box.coding.dithered(vectors, numbers)
         allowed = self.model.allows(frozen(vectors))
         shape = np.broadcast_shapes(numbers.shape, allowed.shape, np.shape(wanted))
         vectors = select(allowed, vectors, self.model.stand_in.reshape((1,) * allowed.ndim + (-1,)))
         numbers, wanted = (xp.broadcast_to(a, shape).ravel() for a in (numbers, wanted & allowed))
         vectors = xp.broadcast_to(vectors, (*shape, vectors.shape[-1])).reshape(len(numbers), -1)
         flat = (self._draw_on_host if is_on_host() else self._draw_traced)(numbers, vectors, wanted)
+        flat = flat._replace(samples=self.table.of(flat.samples))
         return Draws(*(part.reshape(shape + part.shape[1:]) for part in flat))
 
     def stream(
@@ -208,12 +204,11 @@ class Runs:
 
     def _draw_on_host(self, numbers: np.ndarray, vectors: np.ndarray, wanted: np.ndarray) -> Draws:
         places, failures = np.flatnonzero(wanted), np.zeros(len(wanted), int)
-        samples = np.zeros((len(wanted), *self.sample.shape), self.sample.dtype)
+        samples = np.zeros((len(wanted), *self.model.output.sample.shape), self.sample.dtype)
         for attempt in range(ATTEMPTS):
             if not len(places):
                 break
-            self.budget.spend(len(places))
-            fresh, finite = self._run_on_host(numbers[places] + attempt * _ATTEMPT, vectors[places])
+            fresh, finite = self._run_on_host(numbers[places] + attempt * ATTEMPT, vectors[places])
             if len(places) == len(wanted) and finite.all():
                 return Draws(fresh, wanted, failures)
             samples[places] = fresh
@@ -223,7 +218,9 @@ class Runs:
 
     def _run_on_host(self, numbers: np.ndarray, vectors: np.ndarray) -> tuple[Array, Array]:
         if python := self.model.python_simulator:
-            return _zero_if_failed(python.runs(self.words, numbers, vectors, self.sample.dtype))
+            samples = python.runs(self.words, numbers, vectors, self.budget.spend)
+            return _zero_if_failed(samples, self.model.gaps)
+        self.budget.spend(len(numbers))
         try:
             return self._run_compiled(numbers, vectors)
         except (RuntimeError, ValueError) as error:
@@ -232,7 +229,8 @@ class Runs:
                 raised = self._raises(numbers[:half], vectors[:half])
                 part = slice(half) if raised else slice(half, None)
                 numbers, vectors = numbers[part], vectors[part]
-            error.add_note(self.model.box.layout.blame(vectors[0]))
+            box = self.model.box
+            error.add_note(blame(box.layout.by_name(box.coding.all_entries(vectors[0]))))
             raise
 
     def _raises(self, numbers: np.ndarray, vectors: np.ndarray) -> bool:
@@ -250,17 +248,17 @@ class Runs:
         found = self.model.compiled.map(
             _simulate,
             (self.mesh,),
-            (self.model.simulator, self.words),
+            (self.model.simulator, self.words, self.model.gaps),
             (numbers[places], vectors[places[:, 0] if is_shared else places]),
             self.capacity(size),
         )
-        own = own.ravel() if is_shared else slice(len(numbers))
-        samples, finite = (part.reshape(-1, *part.shape[2:])[own] for part in found)
+        kept = own.ravel() if is_shared else slice(len(numbers))
+        samples, finite = (part.reshape(-1, *part.shape[2:])[kept] for part in found)
         return samples, finite
 
     def _draw_traced(self, numbers: jax.Array, vectors: jax.Array, wanted: jax.Array) -> Draws:
         vectors = vectors.astype(working_type())
-        inputs = self.model.simulator, self.words, numbers, vectors, wanted
+        inputs = self.model.simulator, self.words, self.model.gaps, numbers, vectors, wanted
         return self.model.compiled.jit(_draw_traced, self.mesh)(*inputs)
 
 
@@ -277,17 +275,19 @@ def _batches(edges: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     return np.minimum(places, ends - 1), places < ends
 
 
-def _zero_if_failed(samples: Array) -> tuple[Array, Array]:
+def _zero_if_failed(samples: Array, gaps: Gaps | None) -> tuple[Array, Array]:
+    samples = samples if gaps is None else gaps.filled(samples)
     finite = xp.isfinite(samples).reshape(len(samples), -1).all(1)
     return select(finite, samples, 0), finite
 
 
 def _simulate(mesh: Mesh | None, common: Tree, batch: Tree) -> tuple[jax.Array, jax.Array]:
-    simulator, words = common
-    if batch[1].ndim == 1:
-        samples = shared(lambda numbers: simulator(words, numbers, batch[1]), batch[0], mesh)
-        return _zero_if_failed(samples)
-    return _zero_if_failed(shared(lambda part: simulator(words, *part), batch, mesh))
+    (simulator, words, gaps), (numbers, vectors, *_) = common, batch
+    if vectors.ndim == 1:
+        samples = shared(lambda numbers: simulator(words, numbers, vectors), numbers, mesh)
+    else:
+        samples = shared(lambda part: simulator(words, *part), batch, mesh)
+    return _zero_if_failed(samples, gaps)
 
 
 def _apply_to_group(
@@ -301,6 +301,7 @@ def _draw_traced(
     mesh: Mesh | None,
     simulator: Tree,
     words: jax.Array,
+    gaps: Gaps | None,
     numbers: jax.Array,
     vectors: jax.Array,
     wanted: jax.Array,
@@ -308,8 +309,8 @@ def _draw_traced(
     def attempt(state: tuple[Draws, jax.Array]) -> tuple[Draws, jax.Array]:
         last, made = state
         pending = wanted & ~last.succeeded
-        batch = numbers + made * _ATTEMPT, frozen(vectors), pending
-        samples, finite = _simulate(mesh, (frozen(simulator), words), batch)
+        batch = numbers + made * ATTEMPT, frozen(vectors), pending
+        samples, finite = _simulate(mesh, (frozen(simulator), words, gaps), batch)
         fresh = pending & finite
         failures = last.failures + (pending & ~finite)
         return Draws(
@@ -326,6 +327,6 @@ def _draw_traced(
     # The loop has no reverse-mode derivative, so that comes from the accepted runs made anew. A
     # failed one borrows another's, since its own NaN would survive being multiplied by zero.
     source = jnp.where(ended.succeeded, jnp.arange(len(numbers)), ended.succeeded.argmax())
-    accepted = (numbers + ended.failures.astype("uint32") * _ATTEMPT)[source], vectors[source]
-    again, _ = _simulate(mesh, (simulator, words), (*accepted, ended.succeeded))
+    accepted = (numbers + ended.failures.astype("uint32") * ATTEMPT)[source], vectors[source]
+    again, _ = _simulate(mesh, (simulator, words, gaps), (*accepted, ended.succeeded))
     return ended._replace(samples=ended.samples + derivative_of(again))

@@ -6,7 +6,7 @@ Runs at one θ can then share that work.
 import collections
 import math
 
-from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 
 _THETA, _KEY = 1, 2
 # The work on θ alone must be so many times the rest. A loop is taken to make so many rounds.
@@ -26,7 +26,7 @@ def _tally(jaxpr: Jaxpr, inputs: list[int], work: collections.Counter[int]) -> l
     """Adds each step's work under what it depends on, and gives what the outputs depend on."""
     sources = dict(zip(jaxpr.invars, inputs, strict=True))
 
-    def source(atom: object) -> int:
+    def source(atom: Var | Literal) -> int:
         return 0 if isinstance(atom, Literal) else sources.get(atom, 0)
 
     for step in jaxpr.eqns:

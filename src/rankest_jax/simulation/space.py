@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 from rankest_jax._backend.autodiff import frozen
 from rankest_jax._backend.namespace import working_type, xp
 from rankest_jax._backend.types import Array
-from rankest_jax.simulation.parameters import Box
+from rankest_jax.simulation.box import Box
 
 # A positive range that spans this factor or more is searched in logarithms.
 _LOG_RATIO = 100
@@ -34,6 +34,8 @@ class Space(NamedTuple):
     """Where both bounds are infinite."""
     limits: Array
     """The least and the greatest vector: just inside the bounds, at the working precision."""
+    is_circle: Array
+    """Where a unit is one turn. The bounds then lie some turns away."""
 
     @classmethod
     def of(cls, box: Box) -> Self:
@@ -47,9 +49,13 @@ class Space(NamedTuple):
         warped = xp.where(is_wide, xp.log(xp.where(is_wide, ends, 1)), ends)
         warped = xp.where(is_open, math.log(_FAR) * xp.asarray([[-1], [1]]), warped)
         unit = xp.where(is_open, _OPEN_UNIT, warped[1] - warped[0])
+        periods = xp.asarray(box.coding.circles[1])
+        unit = xp.where(periods > 0, periods, unit)
         rounded = frozen(ends).astype(working_type())
         limits = xp.nextafter(rounded, rounded[::-1]).astype(float)
-        return cls(warped[0] / unit, warped[1] / unit, unit, sign, anchor, is_line, limits)
+        return cls(
+            warped[0] / unit, warped[1] / unit, unit, sign, anchor, is_line, limits, periods > 0
+        )
 
     @property
     def box(self) -> tuple[Array, Array]:
@@ -84,7 +90,13 @@ class Space(NamedTuple):
         return self.low * (1 - share) + self.high * share
 
     def near(self, centre: Array | None) -> tuple[Array, Array]:
-        """The box, cut down to one unit around `centre` along each infinite range."""
-        middle, is_open = 0 if centre is None else centre, self.high - self.low > 2
+        """The box, cut down to one unit around `centre` along each circle or infinite range."""
+        middle = (self.low + self.high) / 2 if centre is None else centre
+        is_open = self.high - self.low > 2
         low = xp.where(is_open, xp.maximum(middle - 0.5, self.low), self.low)
         return low, xp.where(is_open, xp.minimum(middle + 0.5, self.high), self.high)
+
+    def nearest(self, points: Array, centre: Array | None = None) -> Array:
+        """The same θ, with each angle within half a turn of `centre`, or else on its circle."""
+        centre = (self.low + self.high) / 2 if centre is None else centre
+        return points - xp.where(self.is_circle, xp.floor(points - centre + 0.5), 0)

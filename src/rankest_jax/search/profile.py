@@ -1,0 +1,103 @@
+"""The greatest p-value that a search finds, with some entries of θ held at given values."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rankest_jax._backend.algebra import matvec, normalised
+from rankest_jax._backend.least_squares import allowed_step
+from rankest_jax._backend.loops import iterate
+from rankest_jax._backend.namespace import rows_of, select, xp
+from rankest_jax._backend.types import Array
+from rankest_jax.ranks import threshold_among
+from rankest_jax.references._tests import Tests
+from rankest_jax.search.descent import descend_rank
+from rankest_jax.search.estimate import Found, Search
+from rankest_jax.search.readings import MISFIT_ALLOWANCE, TIED, aimed_test, irregular
+from rankest_jax.search.roots import Roots, descend
+from rankest_jax.search.walk import SIDEWAYS
+
+# In squared standard errors. A rank hardly moves within it.
+TOLERANCE = 0.02
+# The tests from one mode: at the best fit, to either side, and further out on the better side.
+_MOVES = np.array([0, 1, -1, 2])
+
+
+class _Climb(NamedTuple):
+    point: Array
+    step: Array
+    """To one side of the best fit."""
+    gaps: Array
+    """Of each test so far: by how much the data's Z exceeds that of most slots."""
+    pvalue: Array
+    tests: Array
+    going: Array
+
+
+def greatest_pvalue(
+    tests: Tests, search: Search, found: Found, held: tuple[int, ...], values: Array
+) -> Array:
+    space, size = tests.space, tests.model.box.size
+    is_held, places = np.isin(np.arange(size), held), np.array(held)
+    vector = xp.where(is_held, values @ np.eye(size)[places], tests.model.stand_in)
+    target = space.point(vector)
+    if found.roots is None:
+        start = xp.where(is_held, target, found.descent.point)
+        point = descend_rank(tests, search.optimizer, search.tau, start, ~is_held).point
+        return tests.pvalue(tests.slots(xp.where(is_held, vector, space.vector(point))[None]))[0]
+
+    target = space.nearest(target, found.descent.point)
+    box = xp.where(is_held, target, xp.stack(space.box))
+    modes, site = found.roots.modes(found.best), rows_of(found.roots.site, found.best)
+    sides = 1 * (target >= space.high - 1e-6) - (target <= space.low + 1e-6)
+
+    def test(last: _Climb) -> _Climb:
+        move = xp.asarray(_MOVES)[last.tests] * xp.where(last.tests == 3, _better(last.gaps), 1)
+        vectors = xp.where(
+            is_held, vector, space.vector(xp.clip(last.point + move[:, None] * last.step, *box))
+        )
+        slopes = [xp.broadcast_to(row, vectors.shape) for row in xp.eye(size)[places]]
+        allowance = MISFIT_ALLOWANCE * site.misfit + 0 * last.pvalue
+        outcome = aimed_test(tests, vectors, slopes, allowance, sides[places])
+        (scores, valid), own = outcome.slots, outcome.slots.values[:, :1] - site.penalty
+        # The data wins ties, as in the tests behind an interval.
+        pvalue = (valid & (scores >= own - TIED * abs(own))).sum(1) / valid.sum(1)
+        gap = own[:, 0] - threshold_among(scores, valid, max(int(0.9 * tests.m), 1))
+        gaps = xp.where(np.arange(len(_MOVES)) == last.tests[:, None], gap[:, None], last.gaps)
+        is_rising = gaps[:, 1:3].min(1) < gaps[:, 0]
+        step = _step(outcome.r_factor, outcome.tilt, is_held)
+        return _Climb(
+            point=last.point,
+            step=select(last.tests == 0, step, last.step),
+            gaps=gaps,
+            pvalue=xp.maximum(last.pvalue, xp.where(valid.sum(1) > 1, pvalue, 1 / tests.m)),
+            tests=last.tests + 1,
+            going=~is_held.all() & (last.tests + 1 < len(_MOVES) - ~is_rising),
+        )
+
+    points = _best_fits(tests, found.roots, modes, box, search.optimizer.steps)
+    zero = xp.zeros(len(points))
+    gaps = xp.full((len(points), len(_MOVES)), xp.inf)
+    start = _Climb(points, 0 * points, gaps, zero, zero.astype(int), modes)
+    return iterate(test, start, limit=tests.at_once).pvalue.max()
+
+
+def _best_fits(tests: Tests, roots: Roots, modes: Array, box: Array, steps: int) -> Array:
+    """Within the `box`, from each of the `modes`. The first move follows the mode's ridge."""
+    points = select(modes, roots.point, box.mean(0)[None])
+    r_factor, inside = roots.site.r_factor, xp.clip(points, *box)
+    low, high = (xp.broadcast_to(end, points.shape) for end in box)
+    residual = matvec(r_factor, points - inside)
+    step = allowed_step(residual, r_factor, inside, (low, high), tests.runs.feasible)
+    starts = xp.clip(inside + step, *box)
+    return descend(tests, starts, tuple(box), steps, TOLERANCE, wanted=modes).point
+
+
+def _better(gaps: Array) -> Array:
+    return xp.where(gaps[:, 1] < gaps[:, 2], 1, -1)
+
+
+def _step(r_factor: Array, tilt: Array, is_held: np.ndarray) -> Array:
+    """In the free entries alone, along which the test is likeliest to change."""
+    direction = xp.linalg.solve(r_factor, (tilt + irregular(tilt))[..., None])[..., 0] * ~is_held
+    return SIDEWAYS * direction / (normalised(matvec(r_factor, direction))[1][:, None] + 1e-30)
