@@ -15,8 +15,12 @@ def every_verb(model, data, key=KEY, **options):
     at_truth = (rk.rank, rk.pvalue, rk.reference_values, rk.smoothed_rank)
     found = {verb.__name__: verb(key, model, data, TRUTH, **options) for verb in at_truth}
     grid = {"b": [-2.0, 0.7, 2.0, 6.0]}
+    # An objective is compiled whole, which takes the default reference half a minute.
+    quick = {"reference": rk.references.mmd()} | options
+    objective = rk.objective(key, model, data, **quick).value(model.to_unit(TRUTH))
+    np.testing.assert_allclose(objective, rk.smoothed_rank(key, model, data, TRUTH, **quick), 1e-3)
     return found | {
-        "objective": rk.objective(key, model, data, **options).value(model.to_unit(TRUTH)),
+        "objective": objective,
         "region": rk.region(key, model, data, grid=grid, progress=False, **options),
         "estimate": rk.estimate(key, model, data, progress=False, **options),
         "fit": rk.fit(key, model, data, progress=False, **options),
@@ -40,7 +44,7 @@ def assert_near_least_squares(found, design, data):
     assert low < best < high and 2 * error < high - low < 8 * error
     assert found["region"].mask.tolist() == [False, False, True, False]
     assert found["pvalue"] > 0.05 and found["rank"] <= 38
-    assert found["objective"] < 0.95 and found["smoothed_rank"] < 0.95
+    assert found["smoothed_rank"] < 0.95
 
 
 def noise_across(design):

@@ -1,5 +1,6 @@
 """Python simulators that make a batch of runs at a time, and what a worker imports."""
 
+import concurrent.futures
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
@@ -59,3 +60,9 @@ def test_a_worker_imports_no_jax():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         model = rk.Model.from_numpy(python_simulators.reports_jax, BOUNDS, executor=pool)
         assert (rk.sample(KEY, model, TRUTH, m=5).extras.values[:, 0] == 0).all()
+
+
+def test_subinterpreters_are_refused_with_the_cure():
+    pool = concurrent.futures.InterpreterPoolExecutor(1)
+    with pool, pytest.raises(TypeError, match="ProcessPoolExecutor"):
+        rk.Model.from_numpy(python_simulators.reports_jax, BOUNDS, executor=pool)

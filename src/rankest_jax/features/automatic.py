@@ -70,7 +70,7 @@ class Features:
         for place, own in enumerate(runs.tables):
             part = pilot._replace(samples=own.table.of(pilot.samples))
             tables.append((own.table, Rows.of(own, points, part, axes.of_table(own.table, place))))
-        blocks = [b._replace(table=table) for table, rows in tables for b in _blocks(rows)]
+        blocks = [b._replace(table=table) for table, rows in tables for b in _blocks(rows, table)]
         return cls(runs, blocks, tables)
 
     @property
@@ -147,11 +147,11 @@ class Features:
         return xp.concatenate(list(map(values, self.blocks)), -1).astype(float)
 
 
-def _blocks(rows: Rows) -> list[Block]:
+def _blocks(rows: Rows, table: Table) -> list[Block]:
     """On the host only those that some member wants. A trace holds all that any might."""
     varying, dependent = rows.structure
     kinds = [
-        (_handful_block, rows.is_handful),
+        (_summary_block if table.is_derived else _handful_block, rows.is_handful),
         (_marginal_block, rows.is_handful ^ True),
         (_directed_block, rows.is_directed),
         (_linked_block, rows.is_linked),
@@ -164,6 +164,11 @@ def _blocks(rows: Rows) -> list[Block]:
 
 def _handful_block(rows: Rows, wanted: Array) -> Block:
     return Block(_handful, rows.cells, wanted, _plain(2 * rows.size), _FLOOR / rows.size)
+
+
+def _summary_block(rows: Rows, wanted: Array) -> Block:
+    """For numbers that are summaries already, whose sizes would add only noise."""
+    return Block(_summary, rows.cells, wanted, _plain(rows.size), _FLOOR / rows.size)
 
 
 def _marginal_block(rows: Rows, wanted: Array) -> Block:
@@ -214,9 +219,13 @@ def _own(function: Traced, _: None, sample: jax.Array) -> jax.Array:
     return function(sample)
 
 
+def _summary(_: None, cells: Cells, sample: jax.Array) -> jax.Array:
+    return 4 * jnp.arcsinh(residuals_of(cells, sample).ravel() / 4)
+
+
 def _handful(_: None, cells: Cells, sample: jax.Array) -> jax.Array:
     """The numbers themselves, and their sizes."""
-    residuals = 4 * jnp.arcsinh(residuals_of(cells, sample).ravel() / 4)
+    residuals = _summary(None, cells, sample)
     return jnp.append(residuals, jnp.sqrt(1 + residuals**2))
 
 

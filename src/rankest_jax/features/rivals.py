@@ -137,7 +137,8 @@ def find_rivals(
     runs: Runs, points: Array, axes: Axes, directed: Directed, pilot: Array, wanted: Array
 ) -> Rivals | None:
     """On the host this is None if no member has any."""
-    if runs.sample.size > _MOST_CELLS or points.shape[1] > _MOST_PARAMETERS or not may_hold(wanted):
+    is_small = runs.sample.size <= _MOST_CELLS and points.shape[1] <= _MOST_PARAMETERS
+    if runs.table.is_derived or not (is_small and may_hold(wanted)):
         return None
     going = wanted & (axes.faintest[0] | (axes.signs[0].bends.max(1) > _BENT))
     if not may_hold(going):

@@ -242,7 +242,8 @@ class Model:
 
     @functools.cached_property
     def has_shared_work(self) -> bool:
-        assert isinstance(simulator := self._code.simulator, Traced)
+        simulator = self._code.simulator
+        assert isinstance(simulator, Traced)
         jaxpr, parameters = simulator.jaxpr, len(self.box.layout.names)
         place = len(jaxpr.invars) - len(jax.tree.leaves(self.args)) - parameters - 1
         return has_shared_work(jaxpr, place, parameters)

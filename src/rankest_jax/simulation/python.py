@@ -47,6 +47,10 @@ class PythonSimulator:
                 "executor must be a concurrent.futures executor, such as ProcessPoolExecutor() or "
                 f"a Dask client's get_executor(); got {executor!r}."
             )
+        if type(executor).__name__ == "InterpreterPoolExecutor":
+            raise TypeError(
+                "NumPy cannot be imported in a subinterpreter. Use ProcessPoolExecutor."
+            )
         self.job, self._box, self._executor, self._is_vectorized = job, box, executor, is_vectorized
         size = _TRIAL_BATCH if is_vectorized else None
         theta = self._theta(np.tile(vector, (size, 1)) if size else vector)
