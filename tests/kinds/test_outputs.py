@@ -138,7 +138,8 @@ def test_the_tables_of_a_ragged_part_against_numpy(xp):
     times, marks = values[0, np.argsort(values[0, :40, 0])].T
     gaps = np.diff(times) / np.ptp(times) * 40
     np.testing.assert_allclose(overall[0, :2], [40**0.5, np.exp(-gaps).sum() / 40], atol=1e-5)
-    assert abs(bins[0] - np.histogram(times, 96)[0]).sum() <= 2 and bins.sum() == 40
+    counts = np.round(bins[0] ** 2 - 0.375)
+    assert abs(counts - np.histogram(times, 96)[0]).sum() <= 2 and counts.sum() == 40
     np.testing.assert_allclose(
         first[0], [*times[[0, -1]], *times.reshape(10, 4).mean(1)], atol=1e-5
     )

@@ -12,7 +12,7 @@ from rankest_jax._backend.types import Array, ArrayLike, stored_as
 # The equal shares of the sorted values, the same for another column along them, and the bins.
 _SHARES, _SHARES_ALONG, _BINS = 10, 4, 96
 # Spacings span so many rows. Each is weighed by exp(−rate × its size over the mean size).
-_SPACINGS = {1: (1, 4, 16), 4: (1, 4), 16: (2,)}
+_SPACINGS = {1: (1, 0.25, 4, 16), 2: (0.5, 2), 4: (0.5, 1, 4), 8: (1, 4), 16: (2,)}
 
 
 @stored_as("rankest_jax")
@@ -72,7 +72,8 @@ def tables(xp: Any, values: Array, length: Array) -> list[Array]:
     edges = np.append((np.arange(1, _BINS) + 0.01 * np.pi) / _BINS, 1.5).astype(values.dtype)
     below = (places[:, None] < edges[:, None]).sum(2).astype(values.dtype)
     overall = xp.hstack([xp.sqrt(count), *_spacings(xp, places, inside, count)])
-    return [overall, xp.diff(below, prepend=0 * count), *found]
+    # Anscombe's root gives a count about the same noise at any rate.
+    return [overall, xp.sqrt(xp.diff(below, prepend=0 * count) + 0.375), *found]
 
 
 def _distribution(xp: Any, ordered: Array, inside: Array, count: Array) -> Array:
