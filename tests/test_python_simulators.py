@@ -176,7 +176,7 @@ def test_ctrl_c_stops_a_long_call():
         (lambda rng, t: np.random.normal(size=50), {}, "no other randomness"),
         (lambda rng, t: rng.random(50) + np.random.random(), {}, "no other randomness"),
         (lambda rng, t: np.zeros(50), {}, "depend on its rng"),
-        (lambda rng, t: {"x": rng.random(50)}, {}, "must hold numbers"),
+        (lambda rng, t: {"x": str(rng.random())}, {}, "must hold numbers"),
         (shifted_noise, {"executor": 2}, "ProcessPoolExecutor"),
         (shifted_noise, {"constraint": lambda t: t["a"] > 0 and t["a"] < 1}, "&"),
     ],

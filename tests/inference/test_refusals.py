@@ -100,7 +100,7 @@ def test_a_search_has_no_silent_gradient():
         (lambda key, t: t["mu"] + np.random.normal(size=50), "ignores its key"),
         (lambda key, t: np.random.normal(t["mu"], size=50), "from_numpy"),
         (lambda rng, t: rng.normal(t["mu"], size=50), "from_numpy"),
-        (lambda key, t: {"x": jax.random.normal(key, (50,))}, "one array"),
+        (lambda key, t: {"x": jax.random.normal(key, (50,))}, "is no dict"),
     ],
 )
 def test_a_simulator_that_would_mislead_is_refused(simulate, words):
