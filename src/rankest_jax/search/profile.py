@@ -1,5 +1,6 @@
 """The greatest p-value that a search finds, with some entries of θ held at given values."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from rankest_jax.ranks import threshold_among
 from rankest_jax.references._tests import Tests
 from rankest_jax.search.descent import descend_rank
 from rankest_jax.search.estimate import Found, Search
+from rankest_jax.search.linearisation import Site
 from rankest_jax.search.readings import MISFIT_ALLOWANCE, TIED, aimed_test, irregular
 from rankest_jax.search.roots import Roots, descend
 from rankest_jax.search.walk import SIDEWAYS
@@ -34,52 +36,60 @@ class _Climb(NamedTuple):
     going: Array
 
 
+class _Hypothesis(NamedTuple):
+    places: np.ndarray
+    is_held: np.ndarray
+    vector: Array
+    """With the values in those places."""
+    box: Array
+    """The lower and the upper points, which are equal there."""
+
+
 def greatest_pvalue(
     tests: Tests, search: Search, found: Found, held: tuple[int, ...], values: Array
 ) -> Array:
-    space, size = tests.space, tests.model.box.size
-    is_held, places = np.isin(np.arange(size), held), np.array(held)
+    space, size, places = tests.space, tests.model.box.size, np.array(held)
+    is_held = np.isin(np.arange(size), places)
     vector = xp.where(is_held, values @ np.eye(size)[places], tests.model.stand_in)
-    target = space.point(vector)
+    target = space.nearest(space.point(vector), found.descent.point)
     if found.roots is None:
         start = xp.where(is_held, target, found.descent.point)
         point = descend_rank(tests, search.optimizer, search.tau, start, ~is_held).point
         return tests.pvalue(tests.slots(xp.where(is_held, vector, space.vector(point))[None]))[0]
 
-    target = space.nearest(target, found.descent.point)
-    box = xp.where(is_held, target, xp.stack(space.box))
-    modes, site = found.roots.modes(found.best), rows_of(found.roots.site, found.best)
-    sides = 1 * (target >= space.high - 1e-6) - (target <= space.low + 1e-6)
-
-    def test(last: _Climb) -> _Climb:
-        move = xp.asarray(_MOVES)[last.tests] * xp.where(last.tests == 3, _better(last.gaps), 1)
-        vectors = xp.where(
-            is_held, vector, space.vector(xp.clip(last.point + move[:, None] * last.step, *box))
-        )
-        slopes = [xp.broadcast_to(row, vectors.shape) for row in xp.eye(size)[places]]
-        allowance = MISFIT_ALLOWANCE * site.misfit + 0 * last.pvalue
-        outcome = aimed_test(tests, vectors, slopes, allowance, sides[places])
-        (scores, valid), own = outcome.slots, outcome.slots.values[:, :1] - site.penalty
-        # The data wins ties, as in the tests behind an interval.
-        pvalue = (valid & (scores >= own - TIED * abs(own))).sum(1) / valid.sum(1)
-        gap = own[:, 0] - threshold_among(scores, valid, max(int(0.9 * tests.m), 1))
-        gaps = xp.where(np.arange(len(_MOVES)) == last.tests[:, None], gap[:, None], last.gaps)
-        is_rising = gaps[:, 1:3].min(1) < gaps[:, 0]
-        step = _step(outcome.r_factor, outcome.tilt, is_held)
-        return _Climb(
-            point=last.point,
-            step=select(last.tests == 0, step, last.step),
-            gaps=gaps,
-            pvalue=xp.maximum(last.pvalue, xp.where(valid.sum(1) > 1, pvalue, 1 / tests.m)),
-            tests=last.tests + 1,
-            going=~is_held.all() & (last.tests + 1 < len(_MOVES) - ~is_rising),
-        )
-
+    box, modes = xp.where(is_held, target, xp.stack(space.box)), found.roots.modes(found.best)
     points = _best_fits(tests, found.roots, modes, box, search.optimizer.steps)
-    zero = xp.zeros(len(points))
-    gaps = xp.full((len(points), len(_MOVES)), xp.inf)
+    zero, gaps = xp.zeros(len(points)), xp.full((len(points), len(_MOVES)), xp.inf)
     start = _Climb(points, 0 * points, gaps, zero, zero.astype(int), modes)
-    return iterate(test, start, limit=tests.at_once).pvalue.max()
+    fixed = tests, _Hypothesis(places, is_held, vector, box), rows_of(found.roots.site, found.best)
+    return iterate(functools.partial(_climb, *fixed), start, limit=tests.at_once).pvalue.max()
+
+
+def _climb(tests: Tests, hypothesis: _Hypothesis, estimate: Site, last: _Climb) -> _Climb:
+    """One more test. As in `fit`, the misfit that the `estimate` has too does not count."""
+    (places, is_held, vector, box), bounds = hypothesis, tests.model.box
+    move = xp.asarray(_MOVES)[last.tests] * xp.where(last.tests == 3, _better(last.gaps), 1)
+    points = xp.clip(last.point + move[:, None] * last.step, *box)
+    vectors = xp.where(is_held, vector, tests.space.vector(points))
+    slopes = [xp.broadcast_to(row, vectors.shape) for row in xp.eye(len(vector))[places]]
+    sides = (1 * (vector >= bounds.high) - (vector <= bounds.low))[places]
+    allowance = MISFIT_ALLOWANCE * estimate.misfit + 0 * last.pvalue
+    outcome = aimed_test(tests, vectors, slopes, allowance, sides)
+
+    (values, valid), own = outcome.slots, outcome.slots.values[:, :1] - estimate.penalty
+    # The data wins ties, as in the tests behind an interval.
+    pvalue = (valid & (values >= own - TIED * abs(own))).sum(1) / valid.sum(1)
+    gap = own[:, 0] - threshold_among(values, valid, max(int(0.9 * tests.m), 1))
+    gaps = xp.where(np.arange(len(_MOVES)) == last.tests[:, None], gap[:, None], last.gaps)
+    is_rising = gaps[:, 1:3].min(1) < gaps[:, 0]
+    return _Climb(
+        point=last.point,
+        step=select(last.tests == 0, _step(outcome.r_factor, outcome.tilt, is_held), last.step),
+        gaps=gaps,
+        pvalue=xp.maximum(last.pvalue, xp.where(valid.sum(1) > 1, pvalue, 1 / tests.m)),
+        tests=last.tests + 1,
+        going=~is_held.all() & (last.tests + 1 < len(_MOVES) - ~is_rising),
+    )
 
 
 def _best_fits(tests: Tests, roots: Roots, modes: Array, box: Array, steps: int) -> Array:
