@@ -38,11 +38,11 @@ def test_each_test_inside_a_fit_equals_the_same_test_made_alone(model, truth, mo
     monkeypatch.setattr(readings, "aimed_test", recording)
     result = rk.fit(KEY, model, data)
     assert result.rank == rk.rank(KEY, model, data, result.theta) and len(made) > 2
-    for (vectors, slopes, _), found in made:
+    for (vectors, (slopes,), _), found in made:
         for i in range(len(vectors)):
             with on_host():
                 fresh = _tests.Tests(problem_of(KEY, model, data))
-                (alone,) = aimed(fresh, vectors[[i]], slopes[[i]], np.zeros(1)).slots.values
+                (alone,) = aimed(fresh, vectors[[i]], [slopes[[i]]], np.zeros(1)).slots.values
             inside = found.slots.values[i]
             np.testing.assert_allclose(inside[1:], alone[1:], rtol=2e-3, atol=2e-3)
             # A fit may forgive some of the data's misfit, which only adds to the interval.
