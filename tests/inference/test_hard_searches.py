@@ -81,7 +81,7 @@ def test_a_constraint_that_leaves_only_a_sheet_is_refused_with_the_cure():
     model = rk.Model(simulate, bounds, constraint=lambda t: abs(t["w"].sum() - 1) < 1e-3)
     data = simulate(KEY, {"w": np.array([0.2, 0.3, 0.5])})
     for verb in (rk.estimate, rk.fit):
-        with pytest.raises(ValueError, match=r"too thin.*leave out the last"):
+        with pytest.raises(ValueError, match=r"too thin.*Simplex"):
             verb(KEY, model, data)
     roomy = rk.Model(simulate, bounds, constraint=lambda t: t["w"].sum() < 1)
     assert rk.fit(KEY, roomy, data).ok
