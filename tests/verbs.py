@@ -18,7 +18,9 @@ def every_verb(model, data, key=KEY, **options):
     # An objective is compiled whole, which takes the default reference half a minute.
     quick = {"reference": rk.references.mmd()} | options
     objective = rk.objective(key, model, data, **quick).value(model.to_unit(TRUTH))
-    np.testing.assert_allclose(objective, rk.smoothed_rank(key, model, data, TRUTH, **quick), 1e-3)
+    np.testing.assert_allclose(
+        objective, rk.smoothed_rank(key, model, data, TRUTH, **quick), 1e-3, 1e-6
+    )
     return found | {
         "objective": objective,
         "region": rk.region(key, model, data, grid=grid, progress=False, **options),

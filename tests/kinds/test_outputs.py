@@ -93,7 +93,8 @@ def test_the_count_of_events_gives_their_rate_in_any_order(is_numpy):
         KEY, model, times, result.theta
     )
     assert rk.pvalue(KEY, model, [], {"rate": 4.0}) <= 0.01
-    assert rk.pvalue(KEY, model, np.linspace(0.1, 9.9, 40), {"rate": 4.0}) <= 0.01
+    regular = rk.estimate(KEY, model, np.linspace(0.1, 9.9, 40), progress=False)
+    assert regular.rejected and "spacing" in regular.message
 
 
 def test_padding_changes_nothing_and_too_long_a_run_has_failed():

@@ -30,7 +30,7 @@ _SLOW = 4
 class Pattern(enum.IntEnum):
     """What a check looks for. A pattern in the spread follows that in the level.
 
-    Results store these numbers. Those up to `AUTOCORRELATION` go along some order.
+    Results store these numbers. Those up to `SPACING` go along some order.
     """
 
     NONE = 0
@@ -42,6 +42,7 @@ class Pattern(enum.IntEnum):
     SPREAD_BY_ROW = enum.auto()
     CYCLE = enum.auto()
     AUTOCORRELATION = enum.auto()
+    SPACING = enum.auto()
     LEVEL = enum.auto()
     HIGH_SPREAD = enum.auto()
     LOW_SPREAD = enum.auto()

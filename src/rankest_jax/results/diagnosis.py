@@ -37,6 +37,7 @@ CHECKS = {
         "autocorrelation",
         "rows depend on those before them in a way that the model lacks",
     ),
+    Pattern.SPACING: ("spacing", "events are more regular or more clustered than in the runs"),
     Pattern.LEVEL: ("level", "the values are higher or lower than in the runs"),
     Pattern.HIGH_SPREAD: ("overdispersion", "the values vary more than in the runs"),
     Pattern.LOW_SPREAD: ("underdispersion", "the values vary less than in the runs"),

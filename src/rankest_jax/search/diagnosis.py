@@ -9,8 +9,10 @@ from rankest_jax._backend.namespace import xp
 from rankest_jax._backend.types import Array, Tree
 from rankest_jax.features.patterns import Checks, Pattern
 from rankest_jax.features.shapes import Shapes
+from rankest_jax.features.spacing import Spacing
 from rankest_jax.references._tests import Summaries, Tests
 from rankest_jax.simulation.output import Table
+from rankest_jax.simulation.ragged import table_shapes
 
 ABSENT = -1e9
 """The surprise of a check that does not apply."""
@@ -21,7 +23,7 @@ _CLEAR = 5
 # Among equal p-values a pattern comes before a shape, which it may have caused.
 _TIERS = np.array(
     [
-        2 if p == Pattern.OTHER else int(p > Pattern.AUTOCORRELATION and p != Pattern.EXCESS_ZEROS)
+        2 if p == Pattern.OTHER else int(p > Pattern.SPACING and p != Pattern.EXCESS_ZEROS)
         for p in Pattern
     ]
 )
@@ -77,19 +79,23 @@ def examine(tests: Tests, vectors: Array, context: Tree, every_order: bool = Fal
     surprises = xp.hstack(columns)
     patterns = np.array([Pattern.OTHER, *(p for _, own in checks for p in own.patterns)])
     by_pattern = [xp.where(patterns == p, surprises, ABSENT).max(1) for p in Pattern]
-    is_ordered, by_order = patterns <= Pattern.AUTOCORRELATION, None
+    is_ordered, by_order = patterns <= Pattern.SPACING, None
     if is_ordered.any():
         by_order = surprises[:, is_ordered].max(1) - np.log(is_ordered.sum())
     return Findings(summaries._replace(values=features), xp.stack(by_pattern, 1), by_order)
 
 
-def _checks(tests: Tests, context: Tree, every_order: bool) -> list[tuple[Table, Checks | Shapes]]:
-    found = []
+def _checks(
+    tests: Tests, context: Tree, every_order: bool
+) -> list[tuple[Table, Checks | Shapes | Spacing]]:
+    found: list[tuple[Table, Checks | Shapes | Spacing]] = []
     for table, rows in context.features.tables:
         covariates = [] if table.is_derived else tests.model.covariates
         is_rows = not table.is_derived
         own = Checks.of(rows, table.shape, covariates, every_order and is_rows)
         found += [(table, c) for c in (own, is_rows and Shapes.of(rows, table.shape)) if c]
+        if table.is_derived and table.shape == table_shapes(1)[0]:
+            found.append((table, Spacing(table.shape[1] - 1)))
     return found
 
 

@@ -27,6 +27,7 @@ class Ragged(NamedTuple):
         length: How many rows count. A run with more than `values` holds has failed. A Python
             simulator may leave it out.
 
+    >>> import numpy as np
     >>> np.asarray(Ragged(np.array([0.5, 1.5, np.nan]), 2))
     array([0.5, 1.5])
     """
