@@ -1,35 +1,34 @@
-"""Check JAX's default device against one CPU core, and time both.
-
-With a GPU, this also times a batch of MMD² values against PyTorch and plain JAX on that card.
-Without one, it shows what all the CPU's cores gain. It exits with an error if the results disagree.
-"""
+"""JAX's default device against one CPU core; and on a GPU, MMD² against PyTorch on that card."""
 
 import functools
 import os
 
-import _harness as harness
 import jax
 import jax.numpy as jnp
 import numpy as np
-from _tasks import TASKS
+from harness import in_new_process, race, seconds, table, timed, times
+from tasks import TASKS
+lazy import torch
 
 import rankest_jax as rk
 
 
-def run_all(quick, on_one_core):
+def on_one_core(is_quick):
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    jax.config.update("jax_platforms", "cpu")
+    return run_all(is_quick)
+
+
+def run_all(is_quick):
     """Name → the seconds after compiling, the result, and how far another device's may differ."""
-    if on_one_core:
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-        jax.config.update("jax_platforms", "cpu")
-    key, model, repeats = jax.random.key(0), rk.models.g_and_k(), 100 if quick else 1000
+    key, model, repeats = jax.random.key(0), rk.models.g_and_k(), 2 if is_quick else 1000
     theta = TASKS["g_and_k"].theta(model)
-    inputs, pair = (
-        (key, model, model.simulate(key, theta)),
-        rk.sample(key, model, theta, m=3).extras,
-    )
-    grid = {"A": [3.0], "B": [1.0], "g": np.linspace(1.6, 2.4, 25), "k": np.linspace(0.3, 0.7, 20)}
+    inputs = key, model, model.simulate(key, theta)
+    pair = rk.sample(key, model, theta, m=3).extras[:2]
+    grid = {"A": [3.0], "B": [1.0], "g": np.linspace(1.6, 2.4, 2 if is_quick else 25)}
+    grid["k"] = np.linspace(0.3, 0.7, 2 if is_quick else 20)
     calls = {
-        "`mmd2`": (lambda: rk.mmd2(*pair[:2], kernel=rk.kernels.rbf(1.0)), 1e-6),
+        "`mmd2`": (lambda: rk.mmd2(*pair, kernel=rk.kernels.rbf(1.0)), 1e-6),
         "`reference_values`": (lambda: rk.reference_values(*inputs, theta), 0.02),
         "`region`, 500 points": (lambda: rk.region(*inputs, grid=grid, progress=False).ranks, 0.1),
         f"`coverage`, {repeats:,} repeats": (
@@ -41,14 +40,33 @@ def run_all(quick, on_one_core):
     }
     found = {}
     for name, (call, tolerance) in calls.items():
-        result = np.float64(call())
-        found[name] = np.median([harness.seconds(call) for _ in range(3)]), result, tolerance
+        first, result = timed(call)
+        found[name] = first, seconds(call), np.float64(result), tolerance
     return found
 
 
-def mmd_on_the_card(rows, m, columns):
-    import torch
+@table(
+    *("g-and-k", "One core, s", "The device, first", "Later", "Gain", "Mean difference"),
+    is_timed=True,
+)
+def devices(_, run):
+    core = in_new_process(on_one_core, run.is_quick)
+    for name, (first, later, result, tolerance) in run_all(run.is_quick).items():
+        _, alone, expected, _ = core[name]
+        difference = float(abs(result - expected).mean())
+        agreement = f"{difference:.2g}" + (", too large" if difference > tolerance else "")
+        yield name, alone, first, later, times(alone / later), agreement
 
+
+@table(
+    *("n, m, columns", "`mmd2`, ms", "Plain `jit(vmap)`, ms", "PyTorch, ms", "Gain"),
+    cases=["500/100/1", "500/100/8", "2000/100/1", "2000/100/8"],
+    is_timed=True,
+)
+def mmd_on_gpu(case, run):
+    if jax.default_backend() != "gpu":
+        return
+    rows, m, columns = map(int, case.split("/"))
     x, y = np.random.default_rng(0).normal(size=(2, m, rows, columns)).astype("float32")
 
     def plain(xp, x, y):
@@ -68,21 +86,5 @@ def mmd_on_the_card(rows, m, columns):
     }
     with jax.default_matmul_precision("highest"):
         np.testing.assert_allclose(calls["ours"](), calls["torch"](), rtol=1e-2, atol=2e-6)
-        harness.row(rows, m, columns, *harness.race(calls).values())
-
-
-if __name__ == "__main__":
-    quick = harness.start(__doc__)
-    core, device = harness.in_new_process(run_all, quick, True), run_all(quick, False)
-    harness.header("g-and-k", "One core, s", "The device, s", "Gain", "Mean difference")
-    agree = True
-    for name, (seconds, result, tolerance) in device.items():
-        difference = np.abs(result - core[name][1]).mean()
-        agree &= difference <= tolerance
-        harness.row(name, core[name][0], seconds, f"{core[name][0] / seconds:.2f}×", difference)
-    if jax.default_backend() == "gpu":
-        print()
-        harness.header("n", "m", "columns", "`mmd2`, ms", "Plain `jit(vmap)`, ms", "PyTorch, ms")
-        for sizes in [(500, 100, 1), (500, 100, 8), (2000, 100, 1), (2000, 100, 8)]:
-            mmd_on_the_card(*sizes)
-    raise SystemExit(None if agree else "The device's results differ from the CPU's.")
+        spent = race(calls)
+    yield case.replace("/", ", "), *spent.values(), times(spent["torch"] / spent["ours"])

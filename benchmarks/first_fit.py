@@ -1,12 +1,11 @@
-"""The first exact `fit` in a new process, against commit 2454537 and pyABC in the same run.
+"""The first exact `fit` in a new process, against commit 2454537 in the same run; and imports.
 
-No compilation cache is used. A first fit includes building the model and all imports but JAX's. An
-edit multiplies the simulator's output by a new constant near 1. "Alone" is the time to compile the
-edited simulator for a batch of keys, which is done with another constant.
+This file is also the program that each of those processes runs, so it imports little.
 """
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -15,83 +14,71 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from harness import key_of, seconds, table, timed, times
 
-EARLIER, LATER_FITS = "2454537", 6
+EARLIER = "2454537"
+IMPORT = """
+import time
+begin = time.perf_counter()
+import jax
+middle = time.perf_counter()
+{}
+print(middle - begin, time.perf_counter() - middle)
+"""
 
 
-def measure(name, with_edit):
-    """Seconds: the first fit, the median of later ones, one after an edit, and compiling alone."""
-    own, begin = list(jax.random.split(jax.random.key(0), LATER_FITS + 1)), time.perf_counter()
-    import rankest_jax as rk
+def measure(name, fits):
+    """Seconds: the first fit, the median of later ones, and compiling the simulator alone."""
+    begin = time.perf_counter()
+    from rankest_jax import fit
 
-    rk.fit  # noqa: B018
     importing = time.perf_counter() - begin
-    from _harness import seconds, timed
-    from _tasks import TASKS
+    from tasks import TASKS
 
-    task = TASKS[name]
-    building, model = timed(task.make)
-    theta = task.theta(model)
-    samples = [np.asarray(jax.jit(model.simulate)(key, theta)) for key in own]
+    building, model = timed(TASKS[name].make)
+    theta, keys = TASKS[name].theta(model), [key_of(number, seed=0) for number in range(fits)]
+    samples = [np.asarray(jax.jit(model.simulate)(key, theta)) for key in keys]
     jax.clear_caches()
-    first, *later = (timed(rk.fit, k, model, x)[0] for k, x in zip(own, samples, strict=True))
-    found = [importing + building + first, np.median(later)]
-    if not with_edit:
-        return found
-
-    def edited(factor):
-        return lambda key, theta: factor * model.simulate(key, theta)
-
-    def refit():
-        changed = rk.Model(edited(1.001), model.bounds, constraint=model.constraint)
-        return rk.fit(own[0], changed, samples[0])
-
-    batch = jax.jit(jax.vmap(edited(1.002), (0, None)))
-    keys = jax.random.split(own[0], 64)
-    return [*found, seconds(refit), seconds(lambda: batch.lower(keys, theta).compile())]
+    first, *later = (seconds(fit, k, model, x) for k, x in zip(keys, samples, strict=True))
+    batch = jax.jit(jax.vmap(model.simulate, (0, None)))
+    alone = seconds(lambda: batch.lower(jax.random.split(keys[0], 20), theta).compile())
+    return importing + building + first, statistics.median(later), alone
 
 
-def in_process(name, source=None):
-    settings = {**os.environ, "PYTHONPATH": source} if source else None
-    command = [sys.executable, __file__, "--measure", name, *["--edit"] * (not source)]
-    return json.loads(subprocess.check_output(command, env=settings))
+def in_process(name, fits, **environment):
+    command = [sys.executable, __file__, name, str(fits)]
+    return json.loads(subprocess.check_output(command, env=os.environ | environment))
 
 
-def compare(name, earlier):
-    import _harness as harness
-    from _peers import abc
-    from _tasks import TASKS, keys
-
-    model = TASKS[name].make()
-    data = np.float64(model.simulate(keys(1)[0], TASKS[name].theta(model)))
-    peer = harness.timed(abc, name, model, data)[0]
-    first, later, edit, alone = in_process(name)
-    old_first, old_later = in_process(name, earlier)
-    ratios = old_first / first, peer / first, edit / alone, later / old_later
-    cells = first, old_first, peer, edit, later, old_later, *(f"{ratio:.2g}×" for ratio in ratios)
-    harness.row(f"`{name}`", *cells)
-
-
-def main():
-    import _harness as harness
-    import pyabc  # noqa: F401
-    from _numpy_models import COMPARED
-
-    names = COMPARED[: 1 if harness.start(__doc__, "pyabc") else None]
-    harness.header(
-        *("Model", "First, s", "Earlier", "pyABC", "After an edit", "Later", "Earlier"),
-        *("Earlier ÷ first", "pyABC ÷ first", "Edit ÷ alone", "Later ÷ earlier"),
-    )
+@table(
+    *("Model", "First, s", "Compiling the simulator", "Earlier", "Gain"),
+    *("Later, s", "Earlier", "Gain"),
+    cases=["normal", "g_and_k", "ma2", "seasonal_12", "slopes_long", "herds", "change_point"],
+    repeats=4,
+    is_timed=True,
+)
+def first_fit(name, run):
+    first, later, alone = in_process(name, run.repeats)
     with tempfile.TemporaryDirectory() as folder:
-        root = Path(__file__).parent.parent
-        archive = subprocess.check_output(["git", "archive", EARLIER, "src"], cwd=root)
+        # The earlier commit compiles for a minute, so a quick run takes the present one.
+        command = ["git", "archive", "HEAD" if run.is_quick else EARLIER, "src"]
+        archive = subprocess.check_output(command, cwd=Path(__file__).parent.parent)
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        for name in names:
-            compare(name, f"{folder}/src")
+        old_first, old_later, _ = in_process(name, run.repeats, PYTHONPATH=f"{folder}/src")
+    yield (
+        *(f"`{name}`", first, alone, old_first, times(old_first / first)),
+        *(later, old_later, times(old_later / later)),
+    )
+
+
+@table("Statement", "JAX, s", "Added, s", "Ratio", repeats=9, is_timed=True)
+def imports(_, run):
+    for statement in ("import rankest_jax", "from rankest_jax import Model, fit"):
+        command = [sys.executable, "-c", IMPORT.format(statement)]
+        spent = [map(float, subprocess.check_output(command).split()) for _ in range(run.repeats)]
+        before, added = map(statistics.median, zip(*spent, strict=True))
+        yield f"`{statement}`", before, added, f"{added / before:.2f}×"
 
 
 if __name__ == "__main__":
-    if "--measure" in sys.argv:
-        print(json.dumps(measure(sys.argv[2], "--edit" in sys.argv)))
-    else:
-        main()
+    print(json.dumps(measure(sys.argv[1], int(sys.argv[2]))))

@@ -1,70 +1,107 @@
-"""`fit` against sbi, pyABC and estimagic: time, error, width and coverage on the same data sets.
+"""`fit` against sbi, pyABC and estimagic on the same data sets. `peer_methods` sets them up."""
 
-A first call includes compiling for rankest_jax and training for sbi, but no imports. pyABC starts
-anew for each data set, so it gets only the first few. `_peers.py` has the peers' settings.
-"""
+import functools
 
-import _harness as harness
-import _peers as peers
-import estimagic  # noqa: F401
 import jax
 import numpy as np
-import pyabc  # noqa: F401
-import sbi.inference  # noqa: F401
-from _tasks import TASKS, keys
+import peer_methods
+from harness import key_of, listed, table, timed
+from precision import covers
+from tasks import TASKS, built
 
 import rankest_jax as rk
 
+MODELS = "normal", "g_and_k", "ma2"
+RUNS = 1000, 3000, 10_000, 30_000, 100_000
+# pyABC starts anew for each data set, so where it is timed it gets only so many.
+ABC_REPEATS = 2
 
-def methods(name, model):
-    trained = []
 
-    def ours(key, data):
-        result = rk.fit(key, model, data)
-        return result.vector, result.low, result.high
+def job_of(name, number):
+    key = key_of(number, seed=0)
+    return key, np.float64(built(name)[1](key))
 
-    def neural(key, data):
-        if not trained:
-            trained.append(peers.trained_npe(name, model))
-        return trained[0](data)
+
+def ours(model, key, data, **options):
+    result = rk.fit(key, model, data, progress=False, **options)
+    return result.vector, result.low, result.high
+
+
+def figures(name, results):
+    """Cells for the RMSE, the mean width and the coverage. A missing interval does not cover."""
+    rows, truth = np.array(results), TASKS[name].truth
+    rmse, widths = np.nanmean((rows[:, 0] - truth) ** 2, 0) ** 0.5, rows[:, 2] - rows[:, 1]
+    coverage = listed(covers(rows, truth).mean(0))
+    return listed(rmse, "#.2g"), listed(np.nanmean(widths, 0), "#.2g"), coverage
+
+
+def methods(name):
+    model = built(name)[0]
+    trained = functools.cache(lambda: peer_methods.trained_npe(name, model))
 
     def moments(key, data):
-        result = peers.simulated_moments(name, model, key, data)
-        with peers.quiet():
+        result = peer_methods.simulated_moments(name, model, key, data)
+        with peer_methods.quiet():
             return result.params, *result.ci()
 
     return {
-        "rankest_jax": ours,
-        "sbi": neural,
-        "pyABC": lambda key, data: peers.abc(name, model, data)[0],
+        "`fit`": functools.partial(ours, model),
+        "`exact=False`": functools.partial(ours, model, exact=False),
+        "sbi": lambda key, data: trained()(data),
+        "pyABC": lambda key, data: peer_methods.abc(name, model, data)[0],
         "estimagic": moments,
     }
 
 
-def compare(name, repeats, abc_repeats):
-    task, model = TASKS[name], TASKS[name].make()
-    jobs = [(key, np.float64(model.simulate(key, task.theta(model)))) for key in keys(repeats)]
-    jax.clear_caches()
-    for method, analyse in methods(name, model).items():
-        timed = [
-            harness.timed(analyse, *job)
-            for job in jobs[: abc_repeats if method == "pyABC" else None]
-        ]
-        seconds, results = zip(*timed, strict=True)
-        estimates, low, high = np.array(results).transpose(1, 0, 2)
-        figures = (
-            np.sqrt(((estimates - task.truth) ** 2).mean(0)),
-            np.nanmean(high - low, 0),
-            ((low <= task.truth) & (task.truth <= high)).mean(0),
-        )
-        cells = (", ".join(f"{value:#.2g}".rstrip(".") for value in row) for row in figures)
-        harness.row(f"`{name}`", method, len(timed), seconds[0], np.mean(seconds[1:]), *cells)
+@table(
+    *("Model", "Method", "Data sets", "First, s", "Later, s", "RMSE", "Width", "Coverage"),
+    cases=MODELS,
+    repeats=40,
+    is_timed=True,
+)
+def peers(name, run):
+    # No method is charged for its imports.
+    import estimagic  # noqa: F401
+    import pyabc  # noqa: F401
+    import sbi.inference  # noqa: F401
+
+    jobs = [job_of(name, number) for number in range(run.repeats)]
+    for method, analyse in methods(name).items():
+        jax.clear_caches()
+        own = jobs[: ABC_REPEATS if method == "pyABC" else None]
+        (first, *later), results = zip(*(timed(analyse, *job) for job in own), strict=True)
+        yield f"`{name}`", method, len(own), first, np.mean(later), *figures(name, results)
 
 
-if __name__ == "__main__":
-    quick = harness.start(__doc__, "sbi", "pyabc", "optimagic")
-    harness.header(
-        "Model", "Method", "Data sets", "First, s", "Later, s", "RMSE", "Width", "Coverage"
-    )
-    for name in ["normal"] if quick else ["normal", "g_and_k", "ma2"]:
-        compare(name, repeats=5 if quick else 40, abc_repeats=2)
+def our_trial(case, number):
+    name, runs = case
+    return np.array(ours(built(name)[0], *job_of(name, number), max_simulations=runs))
+
+
+def abc_trial(case, number):
+    name, runs = case
+    return peer_methods.abc(name, built(name)[0], job_of(name, number)[1], runs)[0]
+
+
+def sbi_trial(case, _):
+    """One network serves all the data sets."""
+    name, runs, repeats = case
+    analyse = peer_methods.trained_npe(name, built(name)[0], runs)
+    return [analyse(job_of(name, number)[1]) for number in range(repeats)]
+
+
+@table(
+    *("Model, runs", "Method", "RMSE", "Width", "Coverage"),
+    cases=[f"{name}/{runs}" for name in MODELS for runs in RUNS],
+    repeats=40,
+)
+def by_runs(case, run):
+    name, runs = case.split("/")
+    setting = name, int(runs)
+    found = {
+        "`fit`": run.repeat(our_trial, setting),
+        "sbi": run.repeat(sbi_trial, (*setting, run.repeats), 1)[0],
+        "pyABC": run.repeat(abc_trial, setting),
+    }
+    for method, results in found.items():
+        yield f"`{name}`, {int(runs):,}", method, *figures(name, results)

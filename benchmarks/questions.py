@@ -1,26 +1,23 @@
-"""The questions that follow a fit: `profile_pvalue`, `predict` and `diagnose`.
+"""The questions that follow a fit: `profile_pvalue` and `predict`, and the time of each verb."""
 
-A test's p-value is that of a one-sided binomial test of its rejections under a true hypothesis. Its
-power is taken where the textbook's t or F test has 0.50. A prediction's coverage is the mean chance
-that its interval holds the future, and its width is over the textbook's.
-"""
+import functools
 
-import _harness as harness
 import jax
 import jax.numpy as jnp
 import numpy as np
-from _tasks import keys
+from harness import key_of, seconds, table, times
 from scipy import optimize, stats
 
 import rankest_jax as rk
 
 X = np.random.default_rng(0).normal(size=(30, 2))
 WIDE = (-10, 10)
+HYPOTHESES = "mean", "two_slopes", "no_variance", "gumbel", "one_lag"
 
 
-def data_sets(model, theta, repeats):
-    simulate = jax.jit(model.simulate)
-    return [(key, model, np.float64(simulate(key, theta))) for key in keys(repeats, seed=12)]
+def inputs_of(model, theta, number):
+    key = key_of(number, seed=12)
+    return key, model, np.float64(model.simulate(key, theta))
 
 
 def plane(key, theta):
@@ -38,6 +35,7 @@ def half_power(freedom, rest):
     return optimize.brentq(lambda shift: stats.ncf.sf(edge, freedom, rest, shift) - 0.5, 1, 50)
 
 
+@functools.cache
 def hypotheses():
     """The model, a θ under the hypothesis, its names, and their values at half the power."""
     centred = X - X.mean(0)
@@ -59,24 +57,23 @@ def hypotheses():
     }
 
 
-def tests(repeats):
-    harness.header("Hypothesis", "Data sets", "Rejected", "p-value", "Power")
-    for name, (model, theta, held, shifted) in hypotheses().items():
-        rejected, power = (
-            value is not None
-            and sum(
-                rk.profile_pvalue(*inputs, {held: theta[held]}) <= 0.05 + 1e-6
-                for inputs in data_sets(model, theta | {held: value}, repeats)
-            ).item()
-            for value in (theta[held], shifted)
-        )
-        pvalue = stats.binomtest(rejected, repeats, 0.05, alternative="greater").pvalue
-        cells = (
-            f"{rejected / repeats:.3f}",
-            f"{pvalue:.2f}",
-            f"{power / repeats:.2f}" if power else "",
-        )
-        harness.row(f"`{name}`", repeats, *cells)
+def hypothesis_trial(name, number):
+    """Whether the hypothesis is rejected where it holds, and at half the power."""
+    model, theta, held, shifted = hypotheses()[name]
+
+    def rejects(value):
+        inputs = inputs_of(model, theta | {held: value}, number)
+        return float(rk.profile_pvalue(*inputs, {held: theta[held]}) <= 0.05 + 1e-6)
+
+    return rejects(theta[held]), 0 if shifted is None else rejects(shifted)
+
+
+@table("Hypothesis", "Data sets", "Rejected", "p-value", "Power", cases=HYPOTHESES, repeats=200)
+def tests(name, run):
+    rejected, power = np.sum(run.repeat(hypothesis_trial, name), 0)
+    pvalue = stats.binomtest(int(rejected), run.repeats, 0.05, alternative="greater").pvalue
+    power = f"{power / run.repeats:.2f}" if power else ""
+    yield f"`{name}`", run.repeats, f"{rejected / run.repeats:.3f}", f"{pvalue:.2f}", power
 
 
 def _student(design, at, data):
@@ -90,6 +87,7 @@ def _student(design, at, data):
     return 2 * stats.t.ppf(0.975, rest) * spread**0.5
 
 
+@functools.cache
 def forecasts(n):
     """The model and its truth, the quantity and its true distribution for given data, and the
     textbook's width."""
@@ -139,78 +137,45 @@ def forecasts(n):
     }
 
 
-def predictions(repeats):
-    harness.header("Model", "n", "Data sets", "Coverage", "Its error", "Width ratio")
-    for n in (10, 100):
-        for name, (model, theta, quantity, future, textbook) in forecasts(n).items():
-            found = []
-            for key, _, data in data_sets(model, theta, repeats if n == 10 else repeats // 4):
-                result = rk.predict(key, model, data, quantity(data))
-                ends = np.float64([result.low, result.high])
-                found.append([np.ptp(future(data).cdf(ends)), np.ptp(ends), textbook(data)])
-            covered, own, usual = np.transpose(found)
-            cells = (
-                f"{covered.mean():.3f}",
-                f"{stats.sem(covered):.3f}",
-                f"{own.mean() / usual.mean():.2f}",
-            )
-            harness.row(name, n, len(found), *cells)
+def prediction_trial(case, number):
+    """The chance that the interval holds the future, its width, and the textbook's."""
+    name, length = case.split("/")
+    model, theta, quantity, future, textbook = forecasts(int(length))[name]
+    key, _, data = inputs_of(model, theta, number)
+    result = rk.predict(key, model, data, quantity(data))
+    ends = np.float64([result.low, result.high])
+    return np.ptp(future(data).cdf(ends)), np.ptp(ends), textbook(data)
 
 
-def misfits():
-    """The model, its data from a generator, and what the first row should name."""
-    x, z = np.linspace(-1, 1, 150), lambda rng: rng.normal(size=150)
-    normal, poisson = rk.models.normal(150), rk.models.poisson(150)
-    line = rk.Model(
-        lambda key, t: t["a"] + t["b"] * x + t["sigma"] * jax.random.normal(key, x.shape),
-        {"a": WIDE, "b": WIDE, "sigma": (0.01, 10)},
-    )
-    carry = np.tril(0.5 ** abs(np.arange(150)[:, None] - np.arange(150)))
-    return {
-        "heavy tails": (normal, lambda rng: rng.standard_t(3, 150)),
-        "skew": (normal, lambda rng: rng.gamma(2, size=150)),
-        "excess zeros": (poisson, lambda rng: rng.poisson(4, 150) * (rng.random(150) > 0.15)),
-        "curvature": (line, lambda rng: x + 2 * x**2 + z(rng)),
-        "uneven noise": (line, lambda rng: x + np.exp(x) * z(rng)),
-        "autocorrelation": (line, lambda rng: x + carry @ z(rng)),
-        "cycle": (line, lambda rng: x + np.sin(np.arange(150) * np.pi / 6) + z(rng)),
-        "outlier": (normal, lambda rng: z(rng) + 8 * (np.arange(150) == rng.integers(150))),
-        "none": (line, lambda rng: x + z(rng)),
-    }
+@table(
+    *("Model, n", "Data sets", "Coverage", "Its error", "Width ratio"),
+    cases=[
+        f"{m}/{n}" for n in (10, 100) for m in ("normal", "exponential", "regression", "series")
+    ],
+    repeats=200,
+)
+def predictions(case, run):
+    count = run.repeats if case.endswith("/10") else max(run.repeats // 4, 2)
+    covered, own, usual = np.transpose(run.repeat(prediction_trial, case, count))
+    cells = f"{covered.mean():.3f}", f"{stats.sem(covered):.3f}", f"{own.mean() / usual.mean():.2f}"
+    yield case.replace("/", ", "), count, *cells
 
 
-def diagnoses(repeats):
-    harness.header("Planted", "Data sets", "Named first", "Least p-value below 0.05")
-    for name, (model, draw) in misfits().items():
-        found = []
-        for seed, key in enumerate(keys(repeats if name == "none" else repeats // 5, seed=13)):
-            data = draw(np.random.default_rng(seed))
-            result = rk.diagnose(key, model, data, rk.estimate(key, model, data).theta)
-            found.append([result.names[0].startswith(name), result.pvalues[0] < 0.05])
-        named, rejected = np.mean(found, 0)
-        harness.row(name, len(found), "" if name == "none" else f"{named:.2f}", f"{rejected:.3f}")
-
-
-def times(repeats):
-    harness.header("Model", "`fit`, s", "`profile_pvalue`", "`predict`", "`diagnose`")
-    for name, (model, theta, held, _) in hypotheses().items():
-        spent = []
-        for inputs in data_sets(model, theta, 2 + repeats // 100):
-            spent.append(
-                [
-                    harness.timed(rk.fit, *inputs)[0],
-                    harness.timed(rk.profile_pvalue, *inputs, {held: theta[held]})[0],
-                    harness.timed(rk.predict, *inputs, model.simulate)[0],
-                    harness.timed(rk.diagnose, *inputs, theta)[0],
-                ]
-            )
-        fit, *others = np.median(spent[1:], 0)
-        harness.row(f"`{name}`", float(fit), *(f"{seconds / fit:.2f}×" for seconds in others))
-
-
-if __name__ == "__main__":
-    parts = {part.__name__: part for part in (tests, predictions, diagnoses, times)}
-    parts, repeats = harness.start_study(__doc__, parts, repeats=200)
-    for part in parts.values():
-        part(repeats)
-        print()
+@table(
+    *("Model", "`fit`, s", "`profile_pvalue`", "`predict`", "`diagnose`"),
+    cases=HYPOTHESES,
+    repeats=4,
+    is_timed=True,
+)
+def verbs(name, run):
+    model, theta, held, _ = hypotheses()[name]
+    calls = [
+        (rk.fit,),
+        (rk.profile_pvalue, {held: theta[held]}),
+        (rk.predict, model.simulate),
+        (rk.diagnose, theta),
+    ]
+    jobs = [inputs_of(model, theta, number) for number in range(run.repeats)]
+    spent = [[seconds(verb, *job, *more) for verb, *more in calls] for job in jobs]
+    fit, *others = np.median(spent[1:], 0).tolist()
+    yield f"`{name}`", fit, *(times(own / fit) for own in others)

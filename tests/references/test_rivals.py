@@ -8,6 +8,8 @@ from examples import KEY
 from scipy import signal, stats
 
 import rankest_jax as rk
+from rankest_jax._backend.namespace import on_host
+from rankest_jax.search import roots
 
 pytestmark = pytest.mark.optimised
 KEYS = jax.random.split(KEY, 4)
@@ -38,6 +40,23 @@ def test_a_sinusoid_gets_the_frequency_of_the_periodogram(amplitude):
         assert amplitude == 1 or result.intervals["A"][0] > 2
 
 
+@on_host()
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_a_root_where_parameters_have_no_effect_loses_to_one_that_fits(order):
+    blank = roots.no_roots(np.zeros((1, 4)), steps=1)
+    found = [
+        blank._replace(
+            site=blank.site._replace(r_factor=np.diag(slopes)[None], surprise=np.array([surprise])),
+            converged=np.array([True]),
+        )
+        for slopes, surprise in [([70.0, 2000, 50, 60], 2.5), ([0.1, 0.1, 0.1, 60], 0.5)]
+    ]
+    search = roots._Search(roots.no_roots(np.zeros((2, 4)), steps=1), 0, 0, 0, None, True)
+    for place in order:
+        search = roots._with_root(search, found[place], has_init=False)
+    assert order[search.best] == 0
+
+
 def test_a_wave_rules_out_no_wave_at_any_frequency():
     for key, frequency in zip(KEYS, [0.02, 0.2, 0.3, 0.45], strict=True):
         data = WAVE.simulate(key, {"A": 3.0, "f": 0.123, "phase": 3.0, "sigma": 1.0})
@@ -45,8 +64,10 @@ def test_a_wave_rules_out_no_wave_at_any_frequency():
         assert rk.pvalue(key, WAVE, data, flat) <= 0.01
 
 
-def test_the_interval_of_a_change_point_closes():
-    ends = np.array([rk.fit(k, STEP, STEP.simulate(k, STEP_TRUTH)).intervals["at"] for k in KEYS])
+@pytest.mark.parametrize("exact", [True, False])
+def test_the_interval_of_a_change_point_closes(exact):
+    fits = [rk.fit(key, STEP, STEP.simulate(key, STEP_TRUTH), exact=exact) for key in KEYS]
+    ends = np.array([fit.intervals["at"] for fit in fits])
     assert np.abs(ends - 60.5).max() < 25 and np.median(np.diff(ends)) < 10
 
 

@@ -25,6 +25,11 @@ def is_traced(tree: Tree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def library_for(inputs: Tree) -> Any:
+    """NumPy unless an input is traced, since JAX would compile each step on a concrete one."""
+    return jnp if is_traced(inputs) else np
+
+
 def is_staged(inputs: Tree) -> bool:
     """Whether work on `inputs` would be traced. Under `jit` it is, even if they are concrete."""
     return is_traced((inputs, jnp.add(0, 0)))
@@ -51,7 +56,7 @@ def as_floats(values: ArrayLike, name: str) -> Tree:
 
 def as_real_parts(values: Array, name: str) -> Array:
     """Floats, with the real and the imaginary part of each value along a new last axis."""
-    xp = jnp if isinstance(values, jax.Array) else np
+    xp = values.__array_namespace__()
     values = xp.atleast_1d(values)
     return xp.stack([as_floats(values.real, name), as_floats(values.imag, name)], axis=-1)
 

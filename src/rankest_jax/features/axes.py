@@ -42,8 +42,9 @@ _FAR = 5
 _SLIGHT = 0.3
 # A squared bend that is as long as a step may be. Past it, a step in a frequency skips a wave.
 _BENT = 4
-# As a share of a plain squared change: less than this may be no change at all.
-_FAINT = 0.15
+# As a share of a plain squared change: less than this may be no change at all. It lies below the
+# tolerance, so that a step which is merely short does not count.
+_FAINT = 0.1
 
 
 class Signs(NamedTuple):

@@ -23,7 +23,7 @@ class Pilot(NamedTuple):
 
     @classmethod
     def of(cls, runs: Runs, vectors: Array) -> Self:
-        length = min(table.shape[0] if table.shape else 1 for table in runs.model.output.tables)
+        length = min(table.rows for table in runs.model.output.tables)
         count = min(_VALUES // length, _MOST_VALUES // runs.sample.size) // 10 * 10
         samples, own = pilot_runs(runs, vectors, min(max(count, _FEWEST_RUNS), _MOST_RUNS))
         tables = runs.model.output.excerpts(frozen(samples))

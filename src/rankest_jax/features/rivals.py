@@ -7,6 +7,7 @@ its *template*, and a data set that matches one too well pays a penalty in Z.
 """
 
 import functools
+import math
 from typing import NamedTuple, Self
 
 import jax
@@ -87,6 +88,21 @@ class Rivals(NamedTuple):
         is_step = np.arange(matches.shape[-1])[::-1] >= _SCATTER_ROUNDS * _SCATTERED
         chance = 2 * xp.log(1 + ((self.distances > 0) & ~is_step).sum(-1, keepdims=True))
         return xp.where(is_step, ratios, matches**2 - chance + _SLACK / 2) - self.slack, matches
+
+    def reach(self, values: Array, points: Array) -> Array:
+        """(members, 2, p): how far each parameter may fall and rise from θ's `points`, before
+        steps fit that data set plainly worse. It is infinite where none does."""
+        shape = len(points), _DOUBLINGS, 2, points.shape[1]
+        lengths = abs(self.points - points[:, None]).sum(2)
+        losses, lengths, distances = (
+            part[:, : math.prod(shape[1:])].reshape(shape)
+            for part in (-self.gains(values)[0] - self.slack, lengths, self.distances)
+        )
+        plausible = xp.where((distances > 0) & (losses < _SLACK), lengths, 0).max(1)
+        is_beyond = (losses >= _SLACK) & (lengths > plausible[:, None])
+        # A loss grows at most with the square of a step.
+        crossings = lengths * xp.sqrt(_SLACK / xp.maximum(losses, _SLACK))
+        return xp.maximum(xp.where(is_beyond, crossings, xp.inf).min(1), plausible)
 
     def __call__(self, values: jax.Array) -> jax.Array:
         """The penalty."""

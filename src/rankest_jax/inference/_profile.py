@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
 from rankest_jax._backend.autodiff import in_turns, not_differentiable
-from rankest_jax._backend.inputs import is_traced
+from rankest_jax._backend.inputs import library_for
 from rankest_jax._backend.namespace import xp
 from rankest_jax._backend.types import Array, Data, Key
 from rankest_jax.inference import _checks
@@ -73,7 +72,7 @@ def _hypothesis(box: Box, values: Any) -> tuple[tuple[int, ...], Array]:
         own = Box.of({name: box.range_of(name)})
         vector = own.checked({name: value}, "values")
         held |= dict(zip(map(labels.index, own.coding.labels), vector, strict=True))
-    return tuple(held), (jnp if is_traced(held) else np).stack(list(held.values()))
+    return tuple(held), library_for(held).stack(list(held.values()))
 
 
 def _profile_pvalue(tests: Tests, held: tuple[int, ...], search: Search, values: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from rankest_jax._backend.algebra import finite, matvec, squared_norm
+from rankest_jax._backend.algebra import finite, matvec, normalised, squared_norm
 from rankest_jax._backend.keys import as_key
 from rankest_jax._backend.least_squares import Feasible, allowed_step, gain
 from rankest_jax._backend.namespace import finite_members, in_jax, rows_of, select, xp
@@ -26,6 +26,8 @@ _FIRST_RADIUS = 0.25
 # Where runs jump, the gain levels off at their noise. So the tolerance widens by this factor with
 # each step near the root that fails to halve the gain, up to so much for each parameter.
 _WIDENING, _NEAR = 30, 1.0
+# The cosine between two steps.
+_STEADY = 0.5
 # In standard errors: a root that is closer than this to where nothing is defined is at that edge.
 _EDGE = 0.3
 
@@ -78,11 +80,13 @@ def advance(
     high = xp.minimum(box[1], point + last.radius[:, None])
     direction = allowed_step(residual, jacobian, point, (low, high), feasible)
     promised, near = gain(residual, jacobian, direction), _NEAR * point.shape[1]
-    stalls = last.stalls + ((promised > last.least_gain / 2) & (promised < 4 * near))
+    earlier, later = matvec(jacobian, last.direction), matvec(jacobian, direction)
+    # Steps that keep their course follow a score that has levelled off, and not its noise.
+    is_steady = xp.vecdot(normalised(earlier)[0], normalised(later)[0]) > _STEADY
+    stalls = last.stalls + ((promised > last.least_gain / 2) & (promised < 4 * near) & ~is_steady)
 
     # The weights move with the point, so plain steps overshoot or fall short by a steady factor.
     # Two in a row reveal it, as in Barzilai and Borwein's method.
-    earlier, later = matvec(jacobian, last.direction), matvec(jacobian, direction)
     left = xp.vecdot(earlier, later) / (squared_norm(earlier) + 1e-20)
     relaxation = xp.clip(last.relaxation / xp.maximum(1 - left, 0.5), 0.3, 2)
     relaxed = point + relaxation[:, None] * direction

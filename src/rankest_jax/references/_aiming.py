@@ -22,6 +22,8 @@ _ALONG, _ACROSS, _REST = 0.17, 0.17, 0.05
 # With more nuisance parameters each matters less, and its coefficients would be mostly noise.
 _FEW_NUISANCES = 3
 _REST_LIMIT, _LEAST_VARIANCE = 3, 0.2
+# The normal deviate of 99.7%.
+_ACROSS_DEVIATE = 2.75
 
 
 class Aim(NamedTuple):
@@ -59,6 +61,17 @@ def nuisance_weight(size: int) -> float:
     return 0.12 / max(size - 1, 1) ** 0.7
 
 
+def nuisance_cost(across: Array, others: int) -> Array:
+    """What K − Kⱼ adds to Z, with so many other parameters.
+
+    Its weight grows from w. Past a point that hardly any slot reaches it counts in full, or the
+    other parameters could wander to where the model has so much variance that r levels off.
+    """
+    ceiling = chi2_quantile(_ACROSS_DEVIATE, max(others, 1))
+    weight = nuisance_weight(others + 1) * (1 + across / ceiling)
+    return weight * across + xp.maximum(across - ceiling, 0)
+
+
 def squared_root(
     local: LocalModel, aim: Aim, correction: Array, whitened: Array, side: Numeric
 ) -> Array:
@@ -85,9 +98,8 @@ def nuisance_terms(local: LocalModel, aim: Aim, scores: Array, misfit: Array) ->
     if (others := aim.basis.shape[2] - aim.basis.shape[1]) == 0:
         return 0 * misfit
     across = unskewed_square(aim.across(scores), aim.across(local.own.score), local.usable)
-    # w grows with K − Kⱼ, and has doubled at its 99.9% point.
-    weight = nuisance_weight(others + 1) * (1 + across / chi2_quantile(3.09, others))
-    return weight * across + _MISFIT_WEIGHT * _MISFIT_SCALE * xp.log1p(misfit / _MISFIT_SCALE)
+    by_misfit = _MISFIT_WEIGHT * _MISFIT_SCALE * xp.log1p(misfit / _MISFIT_SCALE)
+    return nuisance_cost(across, others) + by_misfit
 
 
 def tilt(correction: Array) -> Array:

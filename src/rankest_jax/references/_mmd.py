@@ -64,7 +64,7 @@ class MMD(Reference):
         return dataclasses.replace(self, kernel=self.kernel and self.kernel.traced(row))
 
     def prepare(self, runs: Runs, vectors: Array) -> Context:
-        rows = runs.sample.shape[0] if runs.sample.shape else 1
+        rows = runs.table.rows
         if (length := rows - self.lags) < 1:
             raise ValueError(f"lags={self.lags} needs more rows than the data's {rows}.")
         if self.kernel is not None and length <= self.exact_up_to:

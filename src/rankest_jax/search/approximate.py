@@ -21,6 +21,7 @@ from rankest_jax.search.linearisation import FEWEST_RUNS, observed
 from rankest_jax.search.readings import Frame, usual_radius
 from rankest_jax.search.roots import Roots
 from rankest_jax.search.targets import Ends, Targets
+from rankest_jax.simulation.rough import turned
 from rankest_jax.simulation.streams import Stream
 
 STEPS, RUNS_PER_STEP, FEWEST_RUNS_PER_STEP = 3, 160, 30
@@ -89,9 +90,21 @@ def approximate_ends(
         first_points(tests, start, deviate), guess, zero, zero.astype(int), wanted & is_best
     )
     ended = iterate(step, first, start, limit=tests.runs.members_at_once(count))
-    heights = xp.where(wanted, ended.end, -xp.inf).reshape(-1, targets.ends).max(0)
+    limits = _rivals_limits(tests, local, roots.point[best], targets.ends)[start.end]
+    heights = xp.where(is_best, xp.minimum(ended.end, limits), ended.end)
+    heights = xp.where(wanted, heights, -xp.inf).reshape(-1, targets.ends).max(0)
     never = xp.zeros(targets.ends, bool)
     return Ends(heights, exist, is_widened(roots, best, start), zero[0], never[0], never)
+
+
+def _rivals_limits(tests: Tests, local: LocalModel, point: Array, ends: int) -> Array:
+    """For each end, the height at which rivals rule it out. A change point has no other limit."""
+    reach = xp.full((2, len(point)), xp.inf)
+    for table, rivals in local.features.rivals:
+        own = rivals.reach(turned(table.of(tests.data), table.shape), point[None])[0]
+        reach = xp.minimum(reach, own)
+    limits = xp.stack([-point, point]) + reach
+    return xp.pad(limits, [(0, 0), (0, ends // 2 - len(point))], constant_values=xp.inf).ravel()
 
 
 def _scores(

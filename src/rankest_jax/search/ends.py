@@ -81,7 +81,7 @@ def exact_ends(
         height, slopes = targets.of_ends(last.point, start.end)
         reading = read(tests, last.point, slopes, start.leniency, max_rank, joint)
         distance = xp.maximum(_distance(height, start, slopes), 1e-3 * start.frame.stride)
-        return advance(tests.runs, last, reading, height, distance, weight)
+        return advance(tests.runs, last, reading, height, distance, joint)
 
     guess = start.height + radius * start.frame.aim.error
     first = Walk.from_mode(

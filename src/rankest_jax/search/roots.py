@@ -28,6 +28,8 @@ _ABANDONED = 20
 # A search heeds a rival sooner than a test may. Above the first gain it casts doubt on a root, at
 # this rate, and above the second it is tried.
 _DOUBTFUL, _DOUBT_RATE, _OUTDONE = -4.5, 0.6, -3
+# Of two roots that fit, one with so much more `log_information` is the better.
+_SHARPER = 7
 # A cloud whose runs are less like the data than this is no other mode.
 _ALIKE = 1.05
 # In squared standard errors beyond the number of parameters: this close, it is the same root.
@@ -48,6 +50,11 @@ class Roots(NamedTuple):
         by_rival = _DOUBT_RATE * xp.maximum(self.site.gain - _DOUBTFUL, 0)
         by_place = _TYPICAL * self.site.is_cornered
         return self.site.surprise + by_rival + by_place + _UNCONVERGED_PENALTY * ~self.converged
+
+    @property
+    def log_information(self) -> Array:
+        """−log of the share of the box that lies within about a standard error of each."""
+        return xp.log(xp.linalg.diagonal(self.site.r_factor)).sum(1)
 
     @property
     def is_outdone(self) -> Array:
@@ -171,7 +178,7 @@ def find_roots(
         rival, has_rival = last.lead
         start = xp.where(has_rival, rival, candidates.points[place])
         root = descend(tests, start[None], tests.space.box, steps, own, last.roots)
-        search = _with_root(last, root, _TYPICAL if init is None else _REJECTED)
+        search = _with_root(last, root, has_init=init is not None)
         waiting = replaced(last.waiting, place, has_rival & last.waiting[place])
         return _next(search, waiting, candidates, all_modes)
 
@@ -190,9 +197,15 @@ def find_roots(
     return ended.roots, ended.best
 
 
-def _with_root(search: _Search, root: Roots, enough: float) -> _Search:
-    """The best root so far stays so if its doubt is low `enough`, or the new one is no better."""
+def _with_root(search: _Search, root: Roots, has_init: bool) -> _Search:
+    """The best root so far stays so if its doubt is low enough, or the new one is no better."""
+    enough = _REJECTED if has_init else _TYPICAL
     is_better = (search.doubt > enough) & (root.doubt[0] < search.doubt - _BETTER)
+    if not has_init:
+        # Where parameters lose their effect, so do the features by which the data would object.
+        gain = root.log_information[0] - search.roots.log_information[search.best]
+        both_fit = xp.maximum(root.doubt[0], search.doubt) < _REJECTED
+        is_better = xp.where(both_fit & (abs(gain) > _SHARPER), gain > 0, is_better)
     return search._replace(
         roots=jax.tree.map(
             lambda old, new: replaced(old, search.count, new[0]), search.roots, root

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 from rankest_jax._backend.algebra import matvec, squared_norm
 from rankest_jax._backend.namespace import select, xp
 from rankest_jax._backend.types import Array
+from rankest_jax.references._aiming import nuisance_cost
 from rankest_jax.search.readings import Frame, Reading
 from rankest_jax.simulation.runs import Runs
 
@@ -107,10 +108,10 @@ class _Proposal(NamedTuple):
 
 
 def advance(
-    runs: Runs, last: Walk, reading: Reading, height: Array, distance: Array, weight: float
+    runs: Runs, last: Walk, reading: Reading, height: Array, distance: Array, joint: bool
 ) -> Walk:
-    """Take in the `reading` at `last.point`. `weight` is that of the other parameters in Z."""
-    here, is_side = _place(runs, last, reading, height, distance, weight), last.phase != _OUTWARD
+    """Take in the `reading` at `last.point`. It is of the `joint` test, or an aimed one."""
+    here, is_side = _place(runs, last, reading, height, distance, joint), last.phase != _OUTWARD
     # A side that reaches much further becomes the start of a new way outward.
     from_side = height - xp.clip(here.gap / (last.slope + 1e-30), -distance / 2, distance)
     restart = is_side & (from_side > last.edge + _WORTHWHILE * distance)
@@ -130,11 +131,11 @@ def advance(
 
 
 def _place(
-    runs: Runs, last: Walk, reading: Reading, height: Array, distance: Array, weight: float
+    runs: Runs, last: Walk, reading: Reading, height: Array, distance: Array, joint: bool
 ) -> _Place:
     # To one side, and after a restart, the other parameters are off their best fit on purpose.
     across = select((last.phase != _OUTWARD) | (last.restarts > 0), 0, reading.across)
-    recoverable = weight * _recoverable(runs, reading.frame, across)
+    recoverable = _recoverable(runs, reading.frame, across, joint)
     radius = xp.clip(xp.sqrt(reading.threshold), *_RADII)
     gap = xp.sqrt(xp.maximum(reading.value - recoverable, 0)) - xp.sqrt(reading.threshold)
     gap = xp.clip(xp.where(xp.isnan(gap), -radius, gap), -radius, 3 * radius)
@@ -144,10 +145,12 @@ def _place(
     return _Place(reading, height, distance, across, gap, radius, is_settled)
 
 
-def _recoverable(runs: Runs, frame: Frame, across: Array) -> Array:
-    """How much of the squared score across the aim an allowed move would take away."""
+def _recoverable(runs: Runs, frame: Frame, across: Array, joint: bool) -> Array:
+    """How much of Z an allowed move across the aim would take away."""
     shift = matvec(frame.r_factor, frame.moved(runs, across[:, None])[:, 0] - frame.point)
-    return xp.maximum(squared_norm(across) - squared_norm(across - shift), 0)
+    squares = squared_norm(xp.stack([across, across - shift]))
+    before, after = squares if joint else nuisance_cost(squares, across.shape[1] - 1)
+    return xp.maximum(before - after, 0)
 
 
 def _bracketed(last: Walk, here: _Place) -> Walk:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rankest_jax._backend.inputs import as_count, is_traced
+from rankest_jax._backend.inputs import as_count, is_traced, library_for
 from rankest_jax._backend.namespace import working_type
 from rankest_jax._backend.types import Array, Numeric
 from rankest_jax.simulation.coding import Coding, Entry
@@ -90,7 +90,7 @@ class Box:
     def ranges(self) -> dict[str, Any]:
         """Bounds that would give this box, apart from `fixed`."""
         layout, coding, count = self.layout, self.coding, len(self.coding.simplexes)
-        xp = jnp if is_traced((self.low, self.high)) else np
+        xp = library_for((self.low, self.high))
         ends = [xp.append(self.low, [0] * count), xp.append(self.high, [1] * count)]
         table = np.array([entry._replace(constant=0) for entry in coding.entries], float).T
         columns = map(layout.by_name, [*map(coding.arranged, ends), *table])
@@ -206,7 +206,7 @@ def _range(name: str, given: Any) -> _Range:
 
 
 def _pair(name: str, pair: Any) -> tuple[Array, Array]:
-    xp = jnp if is_traced(pair) else np
+    xp = library_for(pair)
     try:
         low, high = xp.broadcast_arrays(*(xp.asarray(end, float) for end in pair))
     except (TypeError, ValueError) as error:

@@ -87,7 +87,7 @@ class Coding:
 
     def last_weights(self, vectors: Array) -> Array:
         rests = [1 - vectors[..., part].sum(-1, keepdims=True) for part in self.simplexes]
-        return _library(vectors).concatenate([vectors[..., :0], *rests], -1)
+        return vectors.__array_namespace__().concatenate([vectors[..., :0], *rests], -1)
 
     def arranged(self, known: Array, filler: Any = None) -> Array:
         """A value for each entry, from those of the free ones and then of the last weights.
@@ -96,7 +96,10 @@ class Coding:
         """
         if len(self.free) == len(self.entries):
             return known
-        xp, held = _library(known), [e.constant for e in self.entries if e.constant is not None]
+        xp, held = (
+            known.__array_namespace__(),
+            [e.constant for e in self.entries if e.constant is not None],
+        )
         rest = np.array(held if filler is None else [filler] * len(held), known.dtype)
         whole = xp.concatenate([known, xp.broadcast_to(rest, (*known.shape[:-1], len(held)))], -1)
         kinds = [2 * (entry.constant is not None) + bool(entry.others) for entry in self.entries]
@@ -105,7 +108,7 @@ class Coding:
     def all_entries(self, vectors: Array) -> Array:
         if self.simplexes:
             last = self.last_weights(vectors).clip(0)
-            vectors = _library(vectors).concatenate([vectors, last], -1)
+            vectors = vectors.__array_namespace__().concatenate([vectors, last], -1)
         return self.arranged(vectors)
 
     def wrapped(self, vectors: Array) -> Array:
@@ -119,7 +122,7 @@ class Coding:
         """With each integer rounded down after that `shift`."""
         if not self.integers.any():
             return vectors
-        xp = _library(vectors)
+        xp = vectors.__array_namespace__()
         return xp.where(self.integers, xp.floor(vectors + shift), vectors).astype(vectors.dtype)
 
     def dithered(self, vectors: Array, numbers: Array) -> Array:
@@ -131,7 +134,7 @@ class Coding:
 
     def folded(self, points: np.ndarray) -> np.ndarray:
         """Points that are even over the box, moved to be even over each simplex."""
-        xp = _library(points)
+        xp = points.__array_namespace__()
         for part in self.simplexes:
             gaps = xp.diff(xp.sort(points[:, part]), prepend=0)
             points = xp.hstack([points[:, : part.start], gaps, points[:, part.stop :]])
@@ -170,7 +173,3 @@ class Coding:
         """The names of the integers."""
         flags = self.layout.by_name(np.array([entry.is_integer for entry in self.entries]))
         return [name for name, own in flags.items() if own.any()]
-
-
-def _library(array: Array) -> Any:
-    return np if isinstance(array, np.ndarray) else jnp

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rankest_jax._backend.inputs import is_traced
+from rankest_jax._backend.inputs import is_traced, library_for
 from rankest_jax._backend.types import Array, Tree
 from rankest_jax.simulation.output import Output, Table
 
@@ -25,7 +25,7 @@ class Gaps(NamedTuple):
     @classmethod
     def of(cls, output: Output, sample: Array) -> Self | None:
         """None if the data is known to have none."""
-        xp = jnp if is_traced(sample) else np
+        xp = library_for(sample)
         mask, places = xp.isnan(sample), xp.arange(sample.size, dtype="int32").reshape(sample.shape)
         if xp is np and not mask.any():
             return None
@@ -37,7 +37,7 @@ class Gaps(NamedTuple):
 
     def filled(self, samples: Array) -> Array:
         """A sample, or a stack of them. A column that is missing whole becomes zeros."""
-        xp = jnp if is_traced((self, samples)) else np
+        xp = library_for((self, samples))
         flat = xp.where(self.mask, 0, samples).reshape(-1, self.mask.size)
         return flat[:, self.donors.ravel()].reshape(samples.shape)
 
@@ -56,7 +56,7 @@ class Gaps(NamedTuple):
 
 
 def _donors(xp: Any, table: Table, mask: Array, places: Array) -> Array:
-    rows = table.shape[0] if table.shape else 1
+    rows = table.rows
     mask, places = (table.of(part).reshape(rows, -1) for part in (mask, places))
     kept = xp.take_along_axis(places, xp.argsort(mask, axis=0, stable=True), 0)
     # A prime stride keeps a repeat away from the cell that it repeats.

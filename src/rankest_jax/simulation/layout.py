@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from rankest_jax._backend.inputs import is_traced
+from rankest_jax._backend.inputs import library_for
 from rankest_jax._backend.types import Array, Tree, stored_as
 
 type Theta = Tree
@@ -59,7 +58,7 @@ class Layout:
                 f"{what} must be a dict with the keys {list(self.names)}; got {theta!r}."
             )
         check_names(theta, self.names, what)
-        xp = jnp if is_traced(dict(theta)) else np
+        xp = library_for(dict(theta))
         if any(np.iscomplexobj(xp.asarray(value)) for value in theta.values()):
             raise TypeError(f"{what} must be real. Name each part of a complex number.")
         parts = [xp.asarray(theta[name], float) for name in self.names]

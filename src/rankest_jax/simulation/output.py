@@ -14,10 +14,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from rankest_jax._backend.inputs import is_traced
+from rankest_jax._backend.inputs import is_traced, library_for
 from rankest_jax._backend.types import Array, Tree, TreeDef
 from rankest_jax.simulation import ragged
 from rankest_jax.simulation.parts import Part, matched
@@ -31,6 +30,10 @@ class Table(NamedTuple):
     """In a flat sample. It is None if the table is the whole sample."""
     is_derived: bool = False
     """Whether it stands for a ragged part."""
+
+    @property
+    def rows(self) -> int:
+        return self.shape[0] if self.shape else 1
 
     def of(self, samples: Array) -> Array:
         if self.start is None:
@@ -95,7 +98,7 @@ class Output:
     def tables(self) -> list[Table]:
         return self._stretches[: len(self._stretches) - 2 * len(self._ragged)]
 
-    @property
+    @functools.cached_property
     def sample(self) -> jax.ShapeDtypeStruct:
         """The shape and type of a sample."""
         shape, start, _ = self._stretches[-1]
@@ -107,7 +110,7 @@ class Output:
 
     def packed(self, parts: list[Any]) -> Array:
         """Samples, from each part's floats for several runs."""
-        xp = jnp if is_traced(parts) else np
+        xp = library_for(parts)
         if len(parts) == 1 and not self._ragged:
             return parts[0]
         count = len(jax.tree.leaves(parts)[0])
@@ -134,7 +137,7 @@ class Output:
         tail = itertools.batched(self._stretches[len(self.tables) :], 2, strict=True)
         for place, (count, values) in zip(self._ragged, tail, strict=True):
             length = count.of(samples).reshape(stack)
-            length = (np if isinstance(samples, np.ndarray) else jnp).nan_to_num(length).astype(int)
+            length = samples.__array_namespace__().nan_to_num(length).astype(int)
             found[place] = Ragged(self.parts[place].restored(values.of(samples), stack), length)
         return self.tree.unflatten(found[place] for place in range(len(self.parts)))
 

@@ -54,7 +54,9 @@ def grouped(values: Array) -> Array:
 
 def compressed(values: Array) -> Array:
     """asinh: linear near zero and logarithmic far off, so outliers count for little."""
-    return xp.arcsinh(xp.clip(values, -1e18, 1e18))
+    # NumPy vectorises the logarithm on every processor, and its own asinh on few.
+    size = xp.minimum(abs(values), 1e18)
+    return xp.copysign(xp.log(size + xp.sqrt(1 + size * size)), values)
 
 
 def white(values: Array) -> Array:

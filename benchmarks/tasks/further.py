@@ -9,6 +9,7 @@ import numpy as np
 from scipy import signal, special, stats
 
 import rankest_jax as rk
+from tasks.task import Task
 
 COVARIATES = np.random.default_rng(0).normal(size=(300, 2)) @ [[1, 0.5], [0, 1]]
 CENSORED_AT = 2.5
@@ -140,12 +141,12 @@ def _noisy_autoregression(theta, x):
     return total
 
 
-MODELS = [
-    (logistic, [-0.5, 1, -0.7], _logistic),
-    (garch, [0.2, 0.2, 0.6], _garch),
-    (censored_weibull, [2, 1.5], _censored_weibull),
-    (random_effects, [1, 1, 2], _random_effects),
-    (wrapped_cauchy, [1, 0.6], _wrapped_cauchy),
-    (zero_inflated, [3, 0.3], _zero_inflated),
-    (noisy_autoregression, [0.8, 1, 1], _noisy_autoregression),
-]
+FURTHER = {
+    "logistic": Task(logistic, [-0.5, 1, -0.7], _logistic),
+    "garch": Task(garch, [0.2, 0.2, 0.6], _garch),
+    "censored_weibull": Task(censored_weibull, [2, 1.5], _censored_weibull),
+    "random_effects": Task(random_effects, [1, 1, 2], _random_effects),
+    "wrapped_cauchy": Task(wrapped_cauchy, [1, 0.6], _wrapped_cauchy),
+    "zero_inflated": Task(zero_inflated, [3, 0.3], _zero_inflated),
+    "noisy_autoregression": Task(noisy_autoregression, [0.8, 1, 1], _noisy_autoregression),
+}

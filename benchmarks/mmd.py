@@ -2,11 +2,11 @@
 
 import functools
 
-import _harness as harness
 import jax
 import jax.numpy as jnp
 import numpy as np
-import torch
+from harness import race, table, times
+lazy import torch
 
 import rankest_jax as rk
 
@@ -52,7 +52,15 @@ def look_up(key, theta, pool):
     return pool[jax.random.randint(key, (), 0, len(pool))] + theta["shift"]
 
 
-def compare(rows, m, columns, rounds):
+@table(
+    *("n, m, columns", "NumPy", "PyTorch", "`jit(vmap(mmd2))`", "`references.mmd`"),
+    *("Gain, `vmap`", "Gain, reference"),
+    cases=[f"{rows}/{m}/{columns}" for columns in COLUMNS for rows, m in ROWS_AND_M],
+    repeats=3,
+    is_timed=True,
+)
+def mmd(case, run):
+    rows, m, columns = map(int, case.split("/"))
     pool = np.random.default_rng(0).normal(size=(2 * m, rows, columns)) / np.sqrt(columns)
     pool, key, theta = jnp.asarray(pool, jnp.float32), jax.random.key(0), {"shift": 0.0}
     model, data = rk.Model(look_up, {"shift": (-1, 1)}, args=pool), pool[0]
@@ -69,17 +77,8 @@ def compare(rows, m, columns, rounds):
     }
     for call in calls.values():
         np.testing.assert_allclose(call(), batched(x, y), rtol=1e-2, atol=2e-6)
-    times = harness.race(calls, rounds)
-    peer = min(times["numpy"], times["torch"])
-    ratios = [f"{peer / times[name]:.1f}×" for name in ("vmap", "reference")]
-    harness.row(rows, m, columns, *times.values(), *ratios)
+    spent = race(calls, run.repeats)
+    peer = min(spent["numpy"], spent["torch"])
+    gains = (times(peer / spent[name]) for name in ("vmap", "reference"))
+    yield case.replace("/", ", "), *spent.values(), *gains
     jax.clear_caches()
-
-
-if __name__ == "__main__":
-    quick = harness.start(__doc__, "numpy", "torch")
-    ours = ("`jit(vmap(mmd2))`", "`references.mmd`")
-    harness.header("n", "m", "columns", "NumPy", "PyTorch", *ours, "gain", "gain")
-    for columns in [1, 8] if quick else COLUMNS:
-        for rows, m in ROWS_AND_M[::2][:2] if quick else ROWS_AND_M:
-            compare(rows, m, columns, rounds=1 if quick else 3)

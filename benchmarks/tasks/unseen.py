@@ -6,11 +6,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from _likelihoods import gaussian
-from _tasks import Task
 from scipy import stats
 
 import rankest_jax as rk
+from tasks.likelihood import gaussian
+from tasks.task import Task
 
 # Which of 20 essays each of 150 marks is for, and which of 15 markers gave it.
 ESSAY, MARKER = np.divmod(np.random.default_rng(1).permutation(300)[:150], 15)

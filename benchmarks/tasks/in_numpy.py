@@ -15,10 +15,6 @@ def g_and_k(rng, theta):
     return theta["A"] + theta["B"] * skew * z * (1 + z**2) ** theta["k"]
 
 
-def poisson(rng, theta):
-    return rng.poisson(theta["rate"], 100)
-
-
 def ma2(rng, theta):
     noise = rng.standard_normal(202)
     return noise[2:] + theta["theta1"] * noise[1:-1] + theta["theta2"] * noise[:-2]
@@ -60,17 +56,10 @@ def mean_and_zeros(sample):
     return np.array([sample.mean(), (sample == 0).mean()])
 
 
-COMPARED = ("normal", "g_and_k", "ma2", "wrapped_cauchy", "zero_inflated")
-"""The last two played no part in choosing the defaults."""
-
-COUNTED = ("normal", "g_and_k", "poisson")
-"""Those that `Model.from_numpy` is measured on."""
-
-MODELS = {
-    "ma2": (ma2, autocovariances),
+IN_NUMPY = {
     "normal": (normal, mean_and_deviation),
     "g_and_k": (g_and_k, octiles),
+    "ma2": (ma2, autocovariances),
     "wrapped_cauchy": (wrapped_cauchy, mean_direction),
     "zero_inflated": (zero_inflated, mean_and_zeros),
-    "poisson": (poisson, mean_and_deviation),
 }

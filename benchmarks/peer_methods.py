@@ -12,7 +12,13 @@ import warnings
 
 import jax
 import numpy as np
-from _numpy_models import MODELS
+from tasks.in_numpy import IN_NUMPY
+lazy import estimagic
+lazy import optimagic
+lazy import pyabc
+lazy import torch
+lazy from sbi.inference import NPE
+lazy from sbi.utils import BoxUniform
 
 SHARES = [0.5, 0.025, 0.975]
 # After ten generations, g-and-k's interval for g still spans most of the box.
@@ -24,12 +30,14 @@ def is_allowed(model, theta):
     return model.constraint is None or abs(theta["theta1"]) < 1 + theta["theta2"]
 
 
-def abc(name, model, data):
-    """A population of 500, an adaptive distance and median thresholds. Also counts the runs."""
-    import pyabc
+def abc(name, model, data, runs=None):
+    """An adaptive distance and median thresholds, on a population of 500. Also counts the runs.
 
+    Given a number of `runs`, it has a fiftieth as many members if that is fewer, and ends with the
+    generation that passes that number.
+    """
     logging.getLogger("ABC").setLevel(logging.ERROR)
-    (simulate, summarise), rng = MODELS[name], np.random.default_rng(0)
+    (simulate, summarise), rng = IN_NUMPY[name], np.random.default_rng(0)
 
     class Prior(pyabc.Distribution):
         def rvs(self):
@@ -44,28 +52,25 @@ def abc(name, model, data):
         lambda theta: {"summaries": summarise(simulate(rng, theta))},
         Prior(**{k: pyabc.RV("uniform", low, high - low) for k, (low, high) in bounds.items()}),
         pyabc.AdaptivePNormDistance(p=2),
-        population_size=500,
+        population_size=min(runs // 50, 500) if runs else 500,
         sampler=pyabc.SingleCoreSampler(),
     )
     with tempfile.TemporaryDirectory() as folder:
         run.new(f"sqlite:///{folder}/run.db", {"summaries": summarise(data)})
-        history = run.run(max_nr_populations=GENERATIONS.get(name, 10))
+        generations = {"max_nr_populations": GENERATIONS.get(name, 10)}
+        history = run.run(**{"max_total_nr_simulations": runs} if runs else generations)
         draws, weights = history.get_distribution()
         rows = np.quantile(draws[list(bounds)], SHARES, 0, weights=weights, method="inverted_cdf")
         return rows, history.total_nr_simulations
 
 
-def trained_npe(name, model):
-    """Neural posterior estimation on 10,000 simulations, as a function of the data."""
-    import torch
-    from sbi.inference import NPE
-    from sbi.utils import BoxUniform
-
-    (simulate, summarise), rng, box = MODELS[name], np.random.default_rng(0), model.box
+def trained_npe(name, model, runs=10_000):
+    """Neural posterior estimation on so many runs, as a function of the data."""
+    (simulate, summarise), rng, box = IN_NUMPY[name], np.random.default_rng(0), model.box
     torch.manual_seed(0)
-    vectors = rng.uniform(box.low, box.high, (30_000, box.size))
-    vectors = vectors[np.broadcast_to(is_allowed(model, box.layout.unflatten(vectors)), 30_000)]
-    vectors = vectors[:10_000]
+    vectors = rng.uniform(box.low, box.high, (3 * runs, box.size))
+    vectors = vectors[np.broadcast_to(is_allowed(model, box.layout.unflatten(vectors)), 3 * runs)]
+    vectors = vectors[:runs]
     summaries = np.array([summarise(simulate(rng, box.layout.unflatten(v))) for v in vectors])
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), quiet():
         trainer = NPE(
@@ -89,10 +94,7 @@ def simulated_moments(name, model, key, data):
 
     The weights come from a bootstrap of the data, in blocks for a series.
     """
-    import estimagic
-    import optimagic
-
-    (simulate, summarise), box = MODELS[name], model.box
+    (simulate, summarise), box = IN_NUMPY[name], model.box
     seed = np.asarray(jax.random.key_data(key))
     rng, block = np.random.default_rng(seed), 20 if model.rows == "series" else 1
     starts = rng.integers(len(data) - block + 1, size=(200, len(data) // block, 1))

@@ -1,0 +1,250 @@
+"""Time and memory: through each interface, as data grows, and with simulators in Python."""
+
+import resource
+import time
+
+import jax
+import numpy as np
+from harness import (
+    in_new_process,
+    key_of,
+    median_seconds,
+    processes,
+    race,
+    seconds,
+    table,
+    text,
+    timed,
+    times,
+)
+from precision import against_likelihood
+from tasks import TASKS, built
+from tasks.in_numpy import IN_NUMPY, busy_normal
+from tasks.structured import lattice_task, seasonal_task, slopes_task
+
+import rankest_jax as rk
+
+TRUTH, BATCH = {"mu": -4.0, "sigma": 3.0}, 4
+GRID = {"mu": np.linspace(-5, -3, 4), "sigma": np.linspace(2.5, 3.5, 4)}
+# Functions of (key, model, data). The first few have a derivative in the data.
+DIFFERENTIABLE = {
+    "mmd2": lambda key, model, x: rk.mmd2(x, x[::2], kernel=rk.kernels.rbf(1.0)),
+    "smoothed_rank": lambda *inputs: rk.smoothed_rank(*inputs, TRUTH),
+    "estimate": lambda *inputs: rk.estimate(*inputs, progress=False).vector[0],
+}
+CALLS = DIFFERENTIABLE | {
+    "sample": lambda key, model, x: rk.sample(key, model, TRUTH),
+    "rank": lambda *inputs: rk.rank(*inputs, TRUTH),
+    "region": lambda *inputs: rk.region(*inputs, grid=GRID, progress=False),
+    "coverage": lambda key, model, x: rk.coverage(key, model, TRUTH, repeats=16, progress=False),
+    "fit": lambda *inputs: rk.fit(*inputs, progress=False),
+    "profile_pvalue": lambda *inputs: rk.profile_pvalue(*inputs, {"mu": -4.0}),
+    "predict": lambda key, model, x: rk.predict(key, model, x, model.simulate),
+    "diagnose": lambda *inputs: rk.diagnose(*inputs, TRUTH),
+}
+
+
+def first_and_later(function, *arguments):
+    jax.clear_caches()
+    first = seconds(function, *arguments)
+    cell = f"{first:.1f} s; {text(1e3 * median_seconds(lambda: function(*arguments)))} ms"
+    if not hasattr(function, "lower"):
+        return cell
+    memory = function.lower(*arguments).compile().memory_analysis()
+    return f"{cell}; {(memory.temp_size_in_bytes + memory.output_size_in_bytes) / 1e6:.0f} MB"
+
+
+@table(
+    *("Call, n", "Eager", "Eager, NumPy", "`jit`", "`jit(vmap)`", "`jit(grad)`"),
+    cases=[f"{name}/{rows}" for rows in (50, 1000, 10_000) for name in CALLS],
+    is_timed=True,
+)
+def calls(case, run):
+    name, rows = case.split("/")
+    model, keys = rk.models.normal(int(rows)), jax.random.split(jax.random.key(0), BATCH)
+    batch = jax.vmap(model.simulate, (0, None))(keys, TRUTH)
+    in_numpy = rk.Model.from_numpy(
+        lambda rng, theta: rng.normal(theta["mu"], theta["sigma"], int(rows)), model.bounds
+    )
+
+    def call(key, data):
+        return CALLS[name](key, model, data)
+
+    yield (
+        f"`{name}`, {int(rows):,}",
+        first_and_later(call, keys[0], batch[0]),
+        first_and_later(CALLS[name], keys[0], in_numpy, batch[0]) if name != "predict" else "",
+        first_and_later(jax.jit(call), keys[0], batch[0]),
+        first_and_later(jax.jit(jax.vmap(call)), keys, batch),
+        first_and_later(jax.jit(jax.grad(call, 1)), keys[0], batch[0])
+        if name in DIFFERENTIABLE
+        else "",
+    )
+
+
+@table(
+    *("Model", "Drawing, ms", "Rank, ms", "Over drawing", "10× the rows", "10× m"),
+    cases=["normal", "g_and_k", "ma2"],
+    repeats=3,
+    is_timed=True,
+)
+def one_rank(name, run):
+    task, key = TASKS[name], jax.random.key(0)
+    model, reference = task.make(1000), rk.references.simulated_score(n_extra=200)
+    theta, draw = task.theta(model), jax.jit(jax.vmap(model.simulate, (0, None)))
+
+    def rank_of(model, **options):
+        data = model.simulate(key, theta)
+        return lambda: rk.rank(key, model, data, theta, reference=reference, **options)
+
+    keys = jax.random.split(key, 400)
+    calls = [lambda: draw(keys, theta), rank_of(model), rank_of(task.make(10_000))]
+    calls = dict(enumerate([*calls, rank_of(model, m=2000)]))
+    drawing, rank, *larger = race(calls, run.repeats).values()
+    yield f"`{name}`", drawing, rank, times(rank / drawing), *(times(own / rank) for own in larger)
+
+
+@table(
+    *("Model, verb", "Data sets", "Loop, s", "Compiling", "`jit(vmap)`, s", "Gain"),
+    cases=["normal/rank", "normal/estimate", "g_and_k/rank"],
+    repeats=1000,
+    is_timed=True,
+)
+def batches(case, run):
+    name, verb = case.split("/")
+    model, keys = built(name)[0], jax.random.split(jax.random.key(0), run.repeats)
+    theta = TASKS[name].theta(model)
+    batch = jax.vmap(model.simulate, (0, None))(keys, theta)
+
+    def call(key, data):
+        return getattr(rk, verb)(key, model, data, *[theta] * (verb == "rank"))
+
+    jobs = list(zip(keys, batch, strict=True))
+    call(*jobs[0])
+    compiling, compiled = timed(lambda: jax.jit(jax.vmap(call)).lower(keys, batch).compile())
+    loop, whole = sum(seconds(call, *job) for job in jobs), seconds(compiled, keys, batch)
+    yield f"`{name}`, `{verb}`", run.repeats, loop, compiling, whole, times(loop / whole)
+
+
+def peak_gigabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+SIZED = {
+    "seasonal": lambda cells: seasonal_task(12, cells),
+    "slopes": lambda cells: slopes_task(np.arange(cells)),
+    "lattice": lambda cells: lattice_task(*[round(cells**0.5)] * 2),
+    "flat_lattice": lattice_task,
+    "normal": lambda cells: TASKS["normal"]._replace(make=lambda: rk.models.normal(cells)),
+}
+
+
+def sized_fit(name, cells):
+    task = SIZED[name](cells)
+    model = task.make()
+    data = np.asarray(model.simulate(jax.random.key(1), task.theta(model)))
+    return against_likelihood(task, data), peak_gigabytes()
+
+
+@table(
+    *("Task, cells", "Gap", "Width ratio", "Runs", "`ok`", "Seconds", "Peak GB"),
+    cases=[
+        *("seasonal/240", "seasonal/2400", "slopes/180", "slopes/1800"),
+        *("lattice/1024", "lattice/10000", "flat_lattice/1024", "flat_lattice/10000"),
+        *("normal/10000", "normal/100000"),
+    ],
+    is_timed=True,
+)
+def sizes(case, run):
+    name, cells = case.split("/")
+    found, peak = in_new_process(sized_fit, name, int(cells))
+    yield f"`{name}`, {int(cells):,}", *found, peak
+
+
+def long_mmd(rows):
+    key, model, reference = jax.random.key(0), rk.models.normal(rows), rk.references.mmd()
+    inputs = key, model, model.simulate(key, TRUTH)
+    result = rk.estimate(*inputs, m=20, reference=reference, progress=False)
+    return f"ok={result.ok}; p = {rk.pvalue(*inputs, TRUTH, reference=reference):.2f} at the truth"
+
+
+def fine_grid(length):
+    key, model = jax.random.key(0), rk.models.normal(500)
+    grid = {"mu": np.linspace(-5, -3, length), "sigma": np.linspace(2.3, 3.7, length)}
+    region = rk.region(key, model, model.simulate(key, TRUTH), grid=grid, progress=False)
+    return f"{region.mask.sum()} points accepted"
+
+
+def regression(size):
+    key, design = jax.random.key(0), np.random.default_rng(0).normal(size=(200, size - 1))
+
+    def simulate(key, theta, design):
+        return design @ theta["beta"] + theta["sigma"] * jax.random.normal(key, (200,))
+
+    bounds = {"beta": (np.full(size - 1, -5), 5), "sigma": (0.1, 10)}
+    model = rk.Model(simulate, bounds, args=design)
+    data = model.simulate(key, {"beta": np.linspace(-2, 2, size - 1), "sigma": 1.0})
+    result, freedom = rk.fit(key, model, data, progress=False), 201 - size
+    shares = np.append(np.diag(np.linalg.inv(design.T @ design)), 1 / (2 * freedom))
+    errors = np.sqrt(np.linalg.lstsq(design, data)[1] / freedom * shares)
+    ratios = (result.high - result.low) / (2 * 1.96 * errors)
+    return f"ok={result.ok}; {ratios.min():.2f} to {ratios.max():.2f}× the textbook's widths"
+
+
+def measured(job, size):
+    spent, outcome = timed(globals()[job], size)
+    return spent, peak_gigabytes(), outcome
+
+
+@table(
+    *("Job, size", "Seconds", "Peak GB", "Outcome"),
+    cases=["regression/20", "regression/50", "fine_grid/50", "long_mmd/10000"],
+    is_timed=True,
+)
+def large(case, run):
+    job, size = case.split("/")
+    yield f"`{job}`, {int(size):,}", *in_new_process(measured, job, int(size))
+
+
+class Batched:
+    """A simulator of one run as one of a batch. It adds up the seconds that it takes."""
+
+    def __init__(self, simulate):
+        self.simulate, self.seconds = simulate, 0
+
+    def __call__(self, rng, theta):
+        begin, self.rng = time.perf_counter(), rng
+        self.size = len(next(iter(theta.values())))
+        runs = self.simulate(self, {name: value[:, None] for name, value in theta.items()})
+        self.seconds += time.perf_counter() - begin
+        return runs
+
+    def standard_normal(self, length):
+        return self.rng.standard_normal((self.size, length))
+
+
+@table(
+    *("Model", "In JAX, s", "One run a call", "Vectorised", "Its own runs"),
+    cases=["normal", "g_and_k"],
+    repeats=6,
+    is_timed=True,
+)
+def in_python(name, run):
+    (in_jax, simulate), single = built(name), IN_NUMPY[name][0]
+    batched, found = Batched(single), []
+    models = [in_jax, rk.Model.from_numpy(single, in_jax.bounds)]
+    models.append(rk.Model.from_numpy(batched, in_jax.bounds, vectorized=True))
+    for key in (key_of(number, seed=0) for number in range(run.repeats)):
+        data, batched.seconds = simulate(key), 0
+        spent = [seconds(rk.fit, key, model, data, progress=False) for model in models]
+        found.append([*spent, batched.seconds])
+    yield f"`{name}`", *np.median(found[1:], 0)
+
+
+@table("Workers", "Seconds", cases=["1", "2"], is_timed=True)
+def workers(count, run):
+    key, (normal, simulate) = jax.random.key(0), built("normal")
+    with processes(int(count)) as pool:
+        inputs = key, rk.Model.from_numpy(busy_normal, normal.bounds, executor=pool), simulate(key)
+        rk.estimate(*inputs, progress=False)
+        yield count, seconds(rk.estimate, *inputs, progress=False)
