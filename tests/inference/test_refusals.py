@@ -106,3 +106,8 @@ def test_a_search_has_no_silent_gradient():
 def test_a_simulator_that_would_mislead_is_refused(simulate, words):
     with pytest.raises((ValueError, TypeError), match=words):
         rk.rank(KEY, rk.Model(simulate, {"mu": (-1, 1)}), DATA, {"mu": 0.0})
+
+
+def test_a_result_in_place_of_theta_is_pointed_to_its_theta():
+    with pytest.raises(TypeError, match=r"got a result\. Give its \.theta"):
+        rk.pvalue(KEY, NORMAL, DATA, rk.estimate(KEY, NORMAL, DATA))

@@ -71,6 +71,21 @@ def test_the_interval_of_a_change_point_closes(exact):
     assert np.abs(ends - 60.5).max() < 25 and np.median(np.diff(ends)) < 10
 
 
+def test_rivals_do_not_cut_the_approximate_interval_of_a_parameter_that_moves_with_another():
+    doses = np.linspace(0, 10, 120)
+
+    def plateau(key, theta):
+        rise = theta["slope"] * jnp.minimum(doses - theta["knot"], 0)
+        return theta["top"] + rise + jax.random.normal(key, doses.shape)
+
+    model = rk.Model(plateau, {"top": (0, 20), "slope": (0, 5), "knot": (1, 9)})
+    truth = {"top": 10.0, "slope": 1.2, "knot": 4.0}
+    fits = [rk.fit(key, model, model.simulate(key, truth), exact=False) for key in KEYS]
+    slopes = np.column_stack([doses**0, np.minimum(doses - 4, 0), -1.2 * (doses < 4)])
+    usual = 2 * 1.96 * np.linalg.inv(slopes.T @ slopes)[1, 1] ** 0.5
+    assert np.mean([np.diff(fit.intervals["slope"]) for fit in fits]) > 0.85 * usual
+
+
 def test_ranks_are_uniform_with_rivals():
     ranks = rk.coverage(KEY, STEP, STEP_TRUTH, repeats=150, m=5, level=0.8).ranks
     assert stats.chisquare(np.bincount(ranks, minlength=6)[1:]).pvalue > 0.001

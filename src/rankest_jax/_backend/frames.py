@@ -86,7 +86,7 @@ def as_numbers(values: ArrayLike, what: str) -> np.ndarray:
         cells = (cell for cell in array.flat if not isinstance(cell, numbers.Real | np.bool))
         raise TypeError(
             f"{named(values, what)} must hold numbers; got {next(cells, array.dtype)!r}. Convert "
-            "it first, as with pandas.to_numeric, or leave it out."
+            "it first, as with pandas.to_numeric or, for labels, pandas.factorize; or leave it out."
         )
     return array
 

@@ -8,7 +8,7 @@ there.
 from statistics import NormalDist
 from typing import NamedTuple
 
-from rankest_jax._backend.algebra import matvec
+from rankest_jax._backend.algebra import matvec, squared_norm
 from rankest_jax._backend.loops import iterate
 from rankest_jax._backend.namespace import masked_mean, select, xp
 from rankest_jax._backend.types import Array, Numeric
@@ -103,6 +103,9 @@ def _rivals_limits(tests: Tests, local: LocalModel, point: Array, ends: int) -> 
     for table, rivals in local.features.rivals:
         own = rivals.reach(turned(table.of(tests.data), table.shape), point[None])[0]
         reach = xp.minimum(reach, own)
+    # A rival moves one parameter alone. With the others free to follow, it could go further.
+    r_factor = local.factors[1][0]
+    reach *= xp.sqrt(squared_norm(xp.linalg.inv(r_factor)) * squared_norm(r_factor.T))
     limits = xp.stack([-point, point]) + reach
     return xp.pad(limits, [(0, 0), (0, ends // 2 - len(point))], constant_values=xp.inf).ravel()
 

@@ -54,9 +54,8 @@ class Layout:
         if self.tree is not None:
             theta = dict(zip(self.names, self.tree.flatten_up_to(theta), strict=True))
         if not isinstance(theta, Mapping):
-            raise TypeError(
-                f"{what} must be a dict with the keys {list(self.names)}; got {theta!r}."
-            )
+            given = "a result. Give its .theta" if hasattr(theta, "theta") else repr(theta)
+            raise TypeError(f"{what} must be a dict with the keys {list(self.names)}; got {given}.")
         check_names(theta, self.names, what)
         xp = library_for(dict(theta))
         if any(np.iscomplexobj(xp.asarray(value)) for value in theta.values()):
