@@ -26,7 +26,7 @@ _FIRST_RADIUS = 0.25
 # Where runs jump, the gain levels off at their noise. So the tolerance widens by this factor with
 # each step near the root that fails to halve the gain, up to so much for each parameter.
 _WIDENING, _NEAR = 30, 1.0
-# The cosine between two steps.
+# Two steps keep their course if their cosine exceeds this.
 _STEADY = 0.5
 # In standard errors: a root that is closer than this to where nothing is defined is at that edge.
 _EDGE = 0.3

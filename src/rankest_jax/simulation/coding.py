@@ -96,10 +96,8 @@ class Coding:
         """
         if len(self.free) == len(self.entries):
             return known
-        xp, held = (
-            known.__array_namespace__(),
-            [e.constant for e in self.entries if e.constant is not None],
-        )
+        xp = known.__array_namespace__()
+        held = [entry.constant for entry in self.entries if entry.constant is not None]
         rest = np.array(held if filler is None else [filler] * len(held), known.dtype)
         whole = xp.concatenate([known, xp.broadcast_to(rest, (*known.shape[:-1], len(held)))], -1)
         kinds = [2 * (entry.constant is not None) + bool(entry.others) for entry in self.entries]

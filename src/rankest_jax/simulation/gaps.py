@@ -56,8 +56,7 @@ class Gaps(NamedTuple):
 
 
 def _donors(xp: Any, table: Table, mask: Array, places: Array) -> Array:
-    rows = table.rows
-    mask, places = (table.of(part).reshape(rows, -1) for part in (mask, places))
+    mask, places = (table.of(part).reshape(table.rows, -1) for part in (mask, places))
     kept = xp.take_along_axis(places, xp.argsort(mask, axis=0, stable=True), 0)
     # A prime stride keeps a repeat away from the cell that it repeats.
     turns = (mask.cumsum(0) * 7919) % xp.maximum((~mask).sum(0), 1)

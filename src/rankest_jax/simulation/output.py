@@ -98,7 +98,7 @@ class Output:
     def tables(self) -> list[Table]:
         return self._stretches[: len(self._stretches) - 2 * len(self._ragged)]
 
-    @functools.cached_property
+    @property
     def sample(self) -> jax.ShapeDtypeStruct:
         """The shape and type of a sample."""
         shape, start, _ = self._stretches[-1]
