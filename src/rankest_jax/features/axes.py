@@ -43,8 +43,9 @@ _SLIGHT = 0.3
 # A squared bend that is as long as a step may be. Past it, a step in a frequency skips a wave.
 _BENT = 4
 # As a share of a plain squared change: less than this may be no change at all. It lies below the
-# tolerance, so that a step which is merely short does not count.
-_FAINT = 0.1
+# tolerance, so that a step which is merely short does not count. A step that has no effect grows to
+# the longest, and there the limit is higher by the second, to stand clear of noise.
+_FAINT, _FAINT_IF_LONG = 0.1, 0.15
 
 
 class Signs(NamedTuple):
@@ -85,7 +86,8 @@ class Axes(NamedTuple):
     @property
     def faintest(self) -> tuple[Array, Array]:
         """Whether some blend of the axes seems to change nothing, and that blend."""
-        values, vectors = xp.linalg.eigh(self.products)
+        lengths = self.axes @ self.axes.mT / LONGEST**2
+        values, vectors = xp.linalg.eigh(self.products - _FAINT_IF_LONG * lengths)
         return values[:, 0] < _FAINT, (vectors.mT @ self.axes)[:, 0]
 
     def of_table(self, table: Table, place: int) -> Axes:
