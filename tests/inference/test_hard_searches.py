@@ -144,3 +144,10 @@ def test_memory_is_flat_over_many_models():
     """
     early, late = map(int, subprocess.check_output([sys.executable, "-c", code]).split())
     assert late - early < 50
+
+
+def test_a_search_passes_places_where_no_step_is_short_enough():
+    # With k near 10 the values span 14 powers of ten, and some starts have B next to 0.
+    key, model = jax.random.fold_in(jax.random.key(1), 7), rk.models.g_and_k()
+    data = model.simulate(key, {"A": 9.449049, "B": 6.250954, "g": 6.841799, "k": 8.972137})
+    assert abs(rk.fit(key, model, data, exact=False).theta["k"] - 8.97) < 1

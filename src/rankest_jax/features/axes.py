@@ -11,7 +11,7 @@ from rankest_jax._backend.autodiff import frozen
 from rankest_jax._backend.loops import iterate
 from rankest_jax._backend.namespace import masked_mean, select, xp
 from rankest_jax._backend.types import Array
-from rankest_jax.features.pairs import LONGEST, Sides, rounded_axes
+from rankest_jax.features.pairs import LONGEST, Sides, lone_steps, rounded_axes
 from rankest_jax.simulation.output import Table
 from rankest_jax.simulation.rough import compressed, rough_features
 from rankest_jax.simulation.runs import Runs
@@ -36,6 +36,9 @@ _NOISE_SHARE = 0.3
 # Steps are kept if their squared changes are within this factor of that.
 _TOLERANCE = 8
 _MOST_GROWTH, _MOST_SHRINKING = 8, 30
+# Where runs differ plainly however short a step is, axes stop at a ridge this thin. Beyond it they
+# would soon be singular.
+_THINNEST = 1e-8
 # In standard deviations: the typical residual of a run that is nothing like those at θ.
 _FAR = 5
 # A squared change of the cells that is too slight to count.
@@ -150,6 +153,7 @@ def _round(runs: Runs, last: Axes, points: Array, pilot: list[Description]) -> A
     is_far = (distance > _FAR).any(1)
     shortened = axes / xp.where(distance > _FAR, xp.minimum(2 * distance, 1e4), 1)[..., None]
     following, is_good = select(is_far, shortened, following), is_good & ~is_far
+    has_room = (lone_steps(following) > _THINNEST * abs(following).max(1)).all(1)
     return Axes(
         axes=axes,
         sides=sides,
@@ -159,7 +163,7 @@ def _round(runs: Runs, last: Axes, points: Array, pilot: list[Description]) -> A
         products=products([select(t.signs.structure.dependent, t.serial, 0) for t in tables]),
         following=rounded_axes(following),
         rounds=last.rounds + 1,
-        going=~is_good & (last.rounds + 1 < _ROUNDS),
+        going=~is_good & has_room & (last.rounds + 1 < _ROUNDS),
     )
 
 

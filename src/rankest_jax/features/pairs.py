@@ -46,12 +46,16 @@ class Sides(NamedTuple):
         return self.reach.sum(-1)
 
 
+def lone_steps(axes: Array) -> Array:
+    """How far each parameter may move by itself and stay within the axes."""
+    return squared_norm(xp.linalg.inv(axes)) ** -0.5
+
+
 def rounded_axes(axes: Array) -> Array:
     """`axes` on a grid that is fine beside them, so that they stay put under a small change of θ.
 
     A test is then differentiable with its steps held fixed.
     """
     axes = frozen(axes)
-    alone = squared_norm(xp.linalg.inv(axes)) ** -0.5
-    grid = xp.exp2(xp.floor(xp.log2(alone / (4 * axes.shape[-1] ** 0.5))))[:, None]
+    grid = xp.exp2(xp.floor(xp.log2(lone_steps(axes) / (4 * axes.shape[-1] ** 0.5))))[:, None]
     return xp.round(axes / grid) * grid

@@ -20,6 +20,7 @@ from rankest_jax._backend.namespace import masked_mean, rows_of, select, xp
 from rankest_jax._backend.types import Array, Numeric
 from rankest_jax.features.axes import Axes
 from rankest_jax.features.directed import Directed
+from rankest_jax.features.pairs import lone_steps
 from rankest_jax.simulation.rough import turned
 from rankest_jax.simulation.runs import Runs
 from rankest_jax.simulation.streams import Stream
@@ -159,7 +160,7 @@ def find_rivals(
     going = wanted & (axes.faintest[0] | (axes.signs[0].bends.max(1) > _BENT))
     if not may_hold(going):
         return None
-    steps = squared_norm(xp.linalg.inv(axes.axes)) ** -0.5
+    steps = lone_steps(axes.axes)
     start, around = Rivals.none(directed.cells, points, going), (points, steps, directed, pilot)
     rivals = iterate(functools.partial(_learn, runs), start, _Surroundings(*around), limit=1)
     return rivals if may_hold(rivals.found) else None
