@@ -36,7 +36,6 @@ def abc(name, model, data, runs=None):
     Given a number of `runs`, it has a fiftieth as many members if that is fewer, and ends with the
     generation that passes that number.
     """
-    logging.getLogger("ABC").setLevel(logging.ERROR)
     (simulate, summarise), rng = IN_NUMPY[name], np.random.default_rng(0)
 
     class Prior(pyabc.Distribution):
@@ -55,6 +54,7 @@ def abc(name, model, data, runs=None):
         population_size=min(runs // 50, 500) if runs else 500,
         sampler=pyabc.SingleCoreSampler(),
     )
+    logging.getLogger("ABC").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as folder:
         run.new(f"sqlite:///{folder}/run.db", {"summaries": summarise(data)})
         generations = {"max_nr_populations": GENERATIONS.get(name, 10)}
