@@ -151,7 +151,7 @@ def sized_fit(name, cells):
     cases=[
         *("seasonal/240", "seasonal/2400", "slopes/180", "slopes/1800"),
         *("lattice/1024", "lattice/10000", "flat_lattice/1024", "flat_lattice/10000"),
-        *("normal/10000", "normal/100000"),
+        *("normal/10000", "normal/100000", "normal/1000000"),
     ],
     is_timed=True,
 )
@@ -198,11 +198,11 @@ def measured(job, size):
 
 @table(
     *("Job, size", "Seconds", "Peak GB", "Outcome"),
-    cases=["regression/20", "regression/50", "fine_grid/50", "long_mmd/10000"],
+    cases=["regression/20", "regression/50", "fine_grid/100", "long_mmd/100000"],
     is_timed=True,
 )
 def large(case, run):
-    job, size = case.split("/")
+    job, size = ("regression", 3) if run.is_quick else case.split("/")
     yield f"`{job}`, {int(size):,}", *in_new_process(measured, job, int(size))
 
 
