@@ -37,7 +37,7 @@ _SHARES = np.array([0.005, 0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97, 0.995])
 class Candidates(NamedTuple):
     points: Array
     unlikeness: Array
-    """How untypical the data is of the runs around each. It is infinite for no candidate."""
+    """Above 1 where the data is untypical of the runs around each, and infinite for none."""
     roots: Array
     """Of each cloud's covariance."""
 

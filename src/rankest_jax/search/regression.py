@@ -15,6 +15,8 @@ _DISCOUNT = 3.5
 # In standard deviations of the cloud: the furthest that the data counts as, and a move may go.
 _FURTHEST = 4
 _RIDGE = 1.5
+# In standard deviations of the runs' own distances from their mean.
+_UNUSUAL = 3
 
 
 class Fitted(NamedTuple):
@@ -63,9 +65,20 @@ def _weighted(design: Array, predictors: Array, weights: Array, usable: Array) -
             prediction / xp.maximum(squared_norm(prediction) ** 0.5 / longest, 1)[:, None]
         ),
         covariance=finite((weights * errors).mT @ errors),
-        unlikeness=xp.vecdot(shares, xp.log1p(observed**2)),
+        unlikeness=_unlikeness(observed, predictors, shares, weights[..., 0]),
         distances=xp.where(usable, distances, xp.inf),
     )
+
+
+def _unlikeness(observed: Array, predictors: Array, shares: Array, weights: Array) -> Array:
+    """How far the data lies from the cloud's mean, where hardly any of its runs passes 1.
+
+    The runs set that limit, since a distance that rests on few features varies more by chance.
+    """
+    own = matvec(xp.log1p(predictors**2), shares)
+    mean = xp.vecdot(weights, own)
+    limit = mean + _UNUSUAL * xp.sqrt(xp.vecdot(weights, (own - mean[:, None]) ** 2))
+    return xp.vecdot(shares, xp.log1p(observed**2)) / xp.maximum(limit, 1)
 
 
 def _solve(matrix: Array, right: Array, ridge: float) -> Array:

@@ -30,8 +30,6 @@ _ABANDONED = 20
 _DOUBTFUL, _DOUBT_RATE, _OUTDONE = -4.5, 0.6, -3
 # Of two roots that fit, one with so much more `log_information` is the better.
 _SHARPER = 7
-# A cloud whose runs are less like the data than this is no other mode.
-_ALIKE = 1.05
 # In squared standard errors beyond the number of parameters: this close, it is the same root.
 _SAME_ROOT = 12
 
@@ -232,7 +230,7 @@ def _next(search: _Search, waiting: Array, candidates: Candidates, all_modes: bo
     is_sound = (search.roots.doubt < _REJECTED)[:, None]
     is_apart = search.roots.apart(candidates.points) | search.roots.site.is_cornered[:, None]
     is_new = (is_apart & ~(is_inside & is_sound)).all(0)
-    is_alike = candidates.unlikeness < _ALIKE
+    is_alike = candidates.unlikeness < 1
     matters = (doubt > _REJECTED) | (is_alike & ((doubt > _TYPICAL) | all_modes))
     waiting = waiting & is_new & matters
     # Each attempt leaves the later ones some room.
