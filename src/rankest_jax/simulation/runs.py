@@ -37,8 +37,8 @@ from rankest_jax.simulation.worker import blame
 
 ATTEMPTS = 10
 """How often a run is tried before it is given up."""
-# So many runs share the work that depends on θ alone. A search also asks for single runs.
-_SHARING = 20
+# So many runs share the work that depends on θ alone. More would waste a search's single runs.
+_SHARING = 60
 
 
 @dataclasses.dataclass
@@ -96,6 +96,7 @@ class Runs:
         self._feature_batch = batch_size or min(
             max(2 * sizes.batch_values // size, 1), sizes.feature_runs
         )
+        self._sharing = batch_size or min(max(sizes.call_values // size, 1), _SHARING)
         self._held = batch_size or max(sizes.held_values // size, 1)
         self._call = max(sizes.call_values // size, 1)
 
@@ -242,7 +243,7 @@ class Runs:
 
     def _run_compiled(self, numbers: np.ndarray, vectors: np.ndarray) -> tuple[Array, Array]:
         is_shared = self.model.has_shared_work
-        size = min(self._batch, _SHARING if is_shared else self._batch) * device_count(self.mesh)
+        size = (self._sharing if is_shared else self._batch) * device_count(self.mesh)
         moves = (vectors[1:] != vectors[:-1]).any(1) if is_shared else []
         places, own = _batches(np.r_[0, 1 + np.flatnonzero(moves), len(numbers)], size)
         found = self.model.compiled.map(
