@@ -178,10 +178,8 @@ def simulations(
         )[0]
 
     lines = [draw(run, color=_SIMULATED, alpha=0.25, linewidth=0.8) for run in runs]
-    line, height = (
-        draw(observed, color=_OBSERVED, linewidth=1),
-        "rows" if own.is_ragged else "share of rows",
-    )
+    line = draw(observed, color=_OBSERVED, linewidth=1)
+    height = "rows" if own.is_ragged else "share of rows"
     ax.set(xlabel="value" if is_iid else "row", ylabel=height if is_iid else "value")
     ax.legend([line, lines[0]], ["data", "simulations"])
     return ax

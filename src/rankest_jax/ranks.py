@@ -127,7 +127,7 @@ class Place(NamedTuple):
     alternatives: jax.Array
 
 
-def locate(values: Array, signed: bool, valid: Array) -> Place:
+def place_of(values: Array, signed: bool, valid: Array) -> Place:
     """Along the last axis, for values with no NaN."""
     others, observed = xp.where(valid, values, xp.inf)[..., 1:], values[..., :1]
     lower = valid[..., 1:] & (others <= observed)
@@ -168,7 +168,7 @@ def interpolate(values: Array, place: Place, tau: Tau | None) -> Array:
 
 
 def smoothed_among(values: Array, valid: Array, signed: bool, tau: Tau | None) -> Array:
-    place = locate(values, signed, valid)
+    place = place_of(values, signed, valid)
     return interpolate(xp.take_along_axis(values, place.slots, -1), place, tau)
 
 

@@ -39,6 +39,13 @@ def finite(values: Array) -> Array:
     return xp.where(xp.isfinite(values), values, 0)
 
 
+def first_positive(scale: Array, *fallbacks: Numeric) -> Array:
+    """`scale` where it is positive, and elsewhere the first of the `fallbacks` that is."""
+    for fallback in fallbacks:
+        scale = xp.where(scale > 0, scale, fallback)
+    return scale
+
+
 def inverse_root(covariance: Array) -> Array:
     """W with W Σ Wᵀ = I, up to a ridge.
 
@@ -79,3 +86,8 @@ def spread_points(count: int, dimension: int) -> np.ndarray:
         return fixed_noise().random((count, dimension))
     ratio = np.roots([1, *[0] * (dimension - 1), -1, -1]).real.max()
     return (0.5 + np.arange(count)[:, None] * ratio ** -np.arange(1.0, dimension + 1)) % 1
+
+
+def spread_indices(count: int, length: int) -> np.ndarray:
+    """So many indices below `length`. The golden ratio keeps them out of step with any period."""
+    return (np.arange(count) * (5**0.5 - 1) / 2 % 1 * length).astype("int32")

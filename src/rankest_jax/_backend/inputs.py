@@ -105,7 +105,7 @@ def _erases_spread(exact: np.ndarray, rounded: np.ndarray, axis: int) -> bool:
     return bool(np.ma.filled(varies & (error > _TOLERATED_ROUNDING * spread), False).any())
 
 
-def gathered(array: Array) -> Tree:
+def on_one_device(array: Array) -> Tree:
     """`array`, brought together if it is spread over devices. Every simulation needs it whole."""
     is_spread = isinstance(array, jax.Array) and not is_traced(array) and len(array.devices()) > 1
     return jax.device_get(array) if is_spread else array

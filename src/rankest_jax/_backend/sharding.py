@@ -32,7 +32,7 @@ def device_count(mesh: Mesh | None) -> int:
     return 1 if mesh is None else mesh.size
 
 
-def shared(function: Callable[[Tree], Tree], inputs: Tree, mesh: Mesh | None) -> Tree:
+def sharded(function: Callable[[Tree], Tree], inputs: Tree, mesh: Mesh | None) -> Tree:
     """A batched `function` of `inputs`, whose axis 0 is split. Each device gets all results."""
     if mesh is None:
         return function(inputs)

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Jaxpr, Literal, subjaxprs
 
-from rankest_jax._backend.inputs import gathered, is_traced
+from rankest_jax._backend.inputs import is_traced, on_one_device
 from rankest_jax._backend.keys import is_key
 from rankest_jax._backend.types import Array, Numeric, Tree, TreeDef
 
@@ -128,7 +128,7 @@ def _is_float(array: Array) -> bool:
 
 def _snapshot(array: Array) -> Array:
     """A copy that a later write to the user's NumPy array does not reach."""
-    return gathered(array) if isinstance(array, jax.Array) else np.array(array)
+    return on_one_device(array) if isinstance(array, jax.Array) else np.array(array)
 
 
 class _Identity:

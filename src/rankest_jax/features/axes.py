@@ -89,8 +89,7 @@ class Axes(NamedTuple):
     @property
     def faintest(self) -> tuple[Array, Array]:
         """Whether some blend of the axes seems to change nothing, and that blend."""
-        lengths = self.axes @ self.axes.mT / LONGEST**2
-        values, vectors = xp.linalg.eigh(self.products - _FAINT_IF_LONG * lengths)
+        values, vectors = xp.linalg.eigh(self.products - _FAINT_IF_LONG * _lengths(self.axes))
         return values[:, 0] < _FAINT, (vectors.mT @ self.axes)[:, 0]
 
     def of_table(self, table: Table, place: int) -> Axes:
@@ -236,8 +235,13 @@ def _mean_products(changes: Array, paired: Array) -> Array:
 def _turned(axes: Array, products: Array) -> tuple[Array, Array]:
     """Axes whose changes would be orthonormal, and whether the present ones come near enough."""
     values, vectors = xp.linalg.eigh(products)
-    bounded = (vectors * values.clip(0)[:, None]) @ vectors.mT + axes @ axes.mT / LONGEST**2
+    bounded = (vectors * values.clip(0)[:, None]) @ vectors.mT + _lengths(axes)
     values, vectors = xp.linalg.eigh(bounded)
     factors = xp.clip(values, _MOST_GROWTH**-2, _MOST_SHRINKING**2) ** -0.5
     is_good = ((values > 1 / _TOLERANCE) & (values < _TOLERANCE)).all(1)
     return (vectors * factors[:, None]) @ vectors.mT @ axes, is_good
+
+
+def _lengths(axes: Array) -> Array:
+    """The products between axes, in units of the longest step."""
+    return axes @ axes.mT / LONGEST**2

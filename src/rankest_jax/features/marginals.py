@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rankest_jax._backend.algebra import first_positive, spread_indices
 from rankest_jax._backend.blocking import ceil_div, cut
 from rankest_jax._backend.namespace import xp
 from rankest_jax._backend.types import Array
@@ -48,8 +49,7 @@ class Marginals(NamedTuple):
         pool = xp.sort(runs.swapaxes(1, 2)[:, :, run, row], axis=-1)
         quantiles = pool[..., places]
         centre, scale = quantiles[..., 2:3], (quantiles[..., 3:4] - quantiles[..., 1:2]) / 2.56
-        for fallback in ((pool[..., -1:] - pool[..., :1]) / 4, abs(centre), 1):
-            scale = xp.where(scale > 0, scale, fallback)
+        scale = first_positive(scale, (pool[..., -1:] - pool[..., :1]) / 4, abs(centre), 1)
         quantiles = (quantiles - centre) / scale
         widths = xp.diff(quantiles[..., 5::2])
         return cls(
@@ -58,7 +58,7 @@ class Marginals(NamedTuple):
             xp.maximum(quantiles[..., :1] - 0.5, -_FURTHEST),
             xp.minimum(quantiles[..., 4:5] + 0.5, _FURTHEST),
             quantiles[..., 6::2, None],
-            xp.where(widths > 0, widths, 0.5)[..., None],
+            first_positive(widths, 0.5)[..., None],
         )
 
     @property
@@ -104,10 +104,7 @@ def knot_count(groups: int, length: int, parameters: int) -> int:
 def _picks(runs: int, length: int, count: int) -> tuple[tuple[Array, Array], Array]:
     """The run and the row of each value of the pool, and the places of its quantiles."""
     size = min(_POOL, runs * length)
-    # The golden ratio spreads the picks over the rows without falling in step with them.
-    rows = np.arange(size) // runs
-    if size < runs * length:
-        rows = (np.arange(size) * (5**0.5 - 1) / 2 % 1 * length).astype(int)
+    rows = spread_indices(size, length) if size < runs * length else np.arange(size) // runs
     normal = NormalDist()
     reach = min(_OUTER_KNOT, normal.inv_cdf(1 - 1 / (length + 2))) * count / (count - 1)
     grid = map(normal.cdf, np.linspace(-reach, reach, 2 * count + 1))

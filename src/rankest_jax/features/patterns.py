@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from rankest_jax._backend.algebra import finite
+from rankest_jax._backend.algebra import finite, spread_indices
 from rankest_jax._backend.loops import may_hold
 from rankest_jax._backend.namespace import masked_mean, rows_of, xp
 from rankest_jax._backend.types import Array
@@ -184,10 +184,7 @@ def _orders(rows: Rows, covariates: list[Array], in_order: Flag) -> list[_Order]
 
 
 def _picks(size: int) -> np.ndarray | slice:
-    """The golden ratio spreads them over the cells without falling in step with any period."""
-    if size <= _CELLS:
-        return slice(None)
-    return (np.arange(_CELLS) * (5**0.5 - 1) / 2 % 1 * size).astype("int32")
+    return slice(None) if size <= _CELLS else spread_indices(_CELLS, size)
 
 
 def _cosines(values: Array) -> Array:

@@ -44,10 +44,8 @@ class Spreads(NamedTuple):
         is_series = rows.structure.dependent & (rows.is_linked ^ True)
         kinds = rows.is_directed, rows.is_linked, is_series
         directed = rows.directed if may_hold(rows.is_directed) else None
-        neighbours, lags = (
-            rows.links and rows.links.neighbours,
-            rows.lags if may_hold(is_series) else None,
-        )
+        neighbours = rows.links and rows.links.neighbours
+        lags = rows.lags if may_hold(is_series) else None
         every = xp.ones(len(rows.values), bool)
         flags = xp.stack([every & kind for kind in kinds], 1)
         return cls(rows.cells, rows.marginals, directed, neighbours, lags, flags)

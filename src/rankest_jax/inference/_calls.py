@@ -15,7 +15,7 @@ from rankest_jax._backend.types import Array, Tree
 from rankest_jax.inference._checks import check_progress
 from rankest_jax.inference._progress import bar
 from rankest_jax.references._tests import Problem, Tests
-from rankest_jax.simulation.runs import Budget
+from rankest_jax.simulation.budget import Budget
 
 type Steps = Callable[..., Tree]
 """`steps(tests, *settings, *inputs)`."""

@@ -1,6 +1,8 @@
 """What to expect of the method on one's own simulator, from repeats at a known θ."""
 
 import dataclasses
+import functools
+from typing import NamedTuple
 
 import numpy as np
 from jax.sharding import Mesh
@@ -27,6 +29,13 @@ from rankest_jax.simulation.runs import derived_words
 from rankest_jax.simulation.streams import Stream
 
 MAX_REPEATS = 10**7
+
+
+class _Fits(NamedTuple):
+    estimates: Array
+    low: Array
+    high: Array
+    ok: Array
 
 
 def coverage(
@@ -85,7 +94,7 @@ def _repeats(
         if search is None:
             return rank, None
         fit = fitted(own, max_rank, True, search, Derived())
-        return rank, (fit.vector, fit.low, fit.high, fit.ok)
+        return rank, _Fits(fit.vector, fit.low, fit.high, fit.ok)
 
     words = SHARED.jit(derived_words)(tests.runs.words, Stream.REPEATS.numbers(indices))
     return each(once, xp.asarray(words), len(indices))
@@ -103,30 +112,34 @@ def _study(
     with in_pieces(analyse, size, progress, total=repeats) as repeat:
         found, fits = repeat(xp.arange(repeats))
 
-    def mean_and_error(values: Array) -> Array:
-        counted = ((found > 0) & ~xp.isnan(values).T).T
-        mean, count = masked_mean(values.astype(float), counted, 0), counted.sum(0)
-        error = xp.sqrt(masked_mean((values - mean) ** 2, counted, 0) / count)
-        return xp.where(count > 0, xp.stack([mean, error]), xp.nan)
-
-    rate, error = mean_and_error(found <= max_rank)
+    rate, error = _mean_and_error(found > 0, found <= max_rank)
     ok_rate = table = None
     if fits is not None:
-        estimates, low, high, ok = fits
-        # Squares of very small or very large numbers would leave the range of a float.
-        coding = tests.model.box.coding
-        unit = coding.arranged(
-            xp.append(tests.space.stretch(truth), xp.ones(len(coding.simplexes))), 1
-        )
-        truth, periods = coding.all_entries(truth), np.array([e.period for e in coding.entries])
-        # An angle's interval lies around its estimate, and so must the truth.
-        turns = finite(xp.round((estimates - truth) / periods))
-        truth = truth + periods * turns
-        misses = (estimates - truth) / unit
-        square, square_error = mean_and_error(misses**2)
-        rmse = xp.stack([square, square_error / 2]) / xp.sqrt(xp.where(square > 0, square, 1))
-        covered = mean_and_error((low <= truth) & (truth <= high))
-        scaled = mean_and_error((high - low) / unit), mean_and_error(misses), rmse
-        ok_rate, table = mean_and_error(ok)[0], xp.stack([covered, *(unit * x for x in scaled)], 1)
+        ok_rate = _mean_and_error(found > 0, fits.ok)[0]
+        table = _table(tests, truth, fits, found > 0)
     layout = tests.model.box.layout
     return Coverage(rate, error, found, ok_rate, table, layout, max_rank / tests.m, tests.m)
+
+
+def _table(tests: Tests, truth: Array, fits: _Fits, succeeded: Array) -> Array:
+    """For each entry of θ: the coverage, the width, the bias and the RMSE, with their errors."""
+    coding, summary = tests.model.box.coding, functools.partial(_mean_and_error, succeeded)
+    # Squares of very small or very large numbers would leave the range of a float.
+    unit = coding.arranged(xp.append(tests.space.stretch(truth), xp.ones(len(coding.simplexes))), 1)
+    truth, periods = coding.all_entries(truth), np.array([e.period for e in coding.entries])
+    # An angle's interval lies around its estimate, and so must the truth.
+    truth = truth + periods * finite(xp.round((fits.estimates - truth) / periods))
+    errors = (fits.estimates - truth) / unit
+    square, square_error = summary(errors**2)
+    rmse = xp.stack([square, square_error / 2]) / xp.sqrt(xp.where(square > 0, square, 1))
+    covered = summary((fits.low <= truth) & (truth <= fits.high))
+    scaled = summary((fits.high - fits.low) / unit), summary(errors), rmse
+    return xp.stack([covered, *(unit * figure for figure in scaled)], 1)
+
+
+def _mean_and_error(succeeded: Array, values: Array) -> Array:
+    """Over the repeats that have a data set and a value."""
+    counted = (succeeded & ~xp.isnan(values).T).T
+    mean, count = masked_mean(values.astype(float), counted, 0), counted.sum(0)
+    error = xp.sqrt(masked_mean((values - mean) ** 2, counted, 0) / count)
+    return xp.where(count > 0, xp.stack([mean, error]), xp.nan)

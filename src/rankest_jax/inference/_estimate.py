@@ -93,7 +93,7 @@ def objective(
 def _estimate(tests: Tests, search: Search) -> Estimate:
     def work() -> tuple[Estimate, Array]:
         found = find(tests, search)
-        return judged(tests, search, found), found.descent.point
+        return judged(tests, search, found), found.optimum.point
 
     coding = tests.model.box.coding
     is_root = search.is_by_roots and not coding.integers.any()

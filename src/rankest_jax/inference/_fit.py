@@ -93,7 +93,7 @@ def fitted(tests: Tests, max_rank: int, exact: bool, search: Search, derived: De
     exist = ends.exist & xp.isfinite(estimate.fit_pvalue)
 
     stand_in = space.point(xp.asarray(tests.model.stand_in))
-    point = xp.where(found.descent.is_found, found.descent.point, stand_in)
+    point = xp.where(found.optimum.is_found, found.optimum.point, stand_in)
     own, slopes = (part[0, targets.ends // 2 :] for part in targets.at(point[None]))
     no_ends, no_estimate = xp.where(exist, 0, xp.nan), 0 * estimate.vector[0]
     limits = xp.stack([xp.minimum(ends.limits[0], own), xp.maximum(ends.limits[1], own)]) + no_ends

@@ -67,10 +67,8 @@ def predict(
         )
     if not callable(quantity):
         raise TypeError(f"quantity must be a function of (key, theta); got {quantity!r}.")
-    search, future = (
-        _checks.search_of(problem, init, None, None),
-        problem.model.of_quantity(quantity),
-    )
+    search = _checks.search_of(problem, init, None, None)
+    future = problem.model.of_quantity(quantity)
     if any(part.is_ragged or part.is_complex for part in future.output.parts):
         raise TypeError(
             "quantity must give real arrays of a fixed shape, such as a Ragged's length."
@@ -87,7 +85,7 @@ def _predict(tests: Tests, level: float, search: Search, future: Model) -> Predi
     def work() -> Prediction:
         found = find(tests, search)
         estimate, runs = judged(tests, search, found), Runs(future, tests.runs.words)
-        centre = xp.where(found.descent.is_found, found.descent.point, sum(tests.space.box) / 2)
+        centre = xp.where(found.optimum.is_found, found.optimum.point, sum(tests.space.box) / 2)
         each = min(max(_VALUES // (COUNT * runs.sample.size), 1), _FUTURES)
         numbers = Stream.FUTURES.numbers(np.arange(COUNT * each).reshape(COUNT, each))
         samples, succeeded, _ = runs.draw(numbers, plausible_vectors(tests, centre)[:, None])

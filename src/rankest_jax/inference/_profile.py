@@ -82,7 +82,7 @@ def _profile_pvalue(tests: Tests, held: tuple[int, ...], search: Search, values:
         is_inside = (xp.asarray(box.low)[places] <= values) & (
             values <= xp.asarray(box.high)[places]
         )
-        is_sound = tests.data_is_finite & found.descent.is_found & is_inside.all()
+        is_sound = tests.data_is_finite & found.optimum.is_found & is_inside.all()
         pvalue = greatest_pvalue(tests, search, found, held, xp.where(is_inside, values, 0))
         return xp.where(is_sound, pvalue, xp.nan)
 

@@ -29,9 +29,9 @@ def rejects(pvalue: Array, m: int) -> Array:
 
 
 def judged(tests: Tests, search: Search, found: Found) -> Estimate:
-    descent, verdict, space = found.descent, found.verdict, tests.space
+    optimum, verdict, space = found.optimum, found.verdict, tests.space
     sound = tests.data_is_finite if search.init is None else tests.is_sound(search.init)
-    is_found, is_spent = sound & descent.is_found, verdict is None
+    is_found, is_spent = sound & optimum.is_found, verdict is None
     is_trusted = xp.asarray(verdict is None or verdict.has_true_slope)
     rank, pvalue, fit_pvalue, failed_share = verdict[1:5] if verdict else (0, *[np.nan] * 3)
     rejected = is_found & rejects(fit_pvalue, tests.m)
@@ -41,21 +41,21 @@ def judged(tests: Tests, search: Search, found: Found) -> Estimate:
         Status.THIN_CONSTRAINT: _is_thin(tests, found),
         Status.NOTHING_FOUND: ~is_found,
         Status.NO_GRADIENT: ~is_trusted,
-        Status.NOT_CONVERGED: ~xp.asarray(descent.converged),
+        Status.NOT_CONVERGED: ~xp.asarray(optimum.converged),
         Status.REJECTED: rejected | rejects(pvalue, tests.m),
     }
     blank = xp.where((is_found & is_trusted) | is_spent, 0, xp.nan)
-    margin = _TOUCHING * descent.scale
-    at_bound = 1 * (descent.point > space.high - margin) - (descent.point < space.low + margin)
-    coding, path = tests.model.box.coding, descent.path
-    vector = coding.rounded(space.vector(descent.point))
+    margin = _TOUCHING * optimum.scale
+    at_bound = 1 * (optimum.point > space.high - margin) - (optimum.point < space.low + margin)
+    coding, path = tests.model.box.coding, optimum.path
+    vector = coding.rounded(space.vector(optimum.point))
     is_used_up = coding.last_weights(vector) < margin.min()
     at_bound = coding.arranged(xp.append(at_bound, -1 * is_used_up), 0)
     vector, layout = coding.all_entries(vector), coding.layout
     return Estimate(
         vector=xp.where(abs(vector) < _TINY, 0, vector) + blank,
         status=xp.select(list(faults.values()), [int(status) for status in faults], int(Status.OK)),
-        converged=is_found & is_trusted & descent.converged,
+        converged=is_found & is_trusted & optimum.converged,
         rank=xp.where(sound, rank, 0),
         fit_pvalue=fit_pvalue + blank,
         rejected=rejected,
@@ -63,7 +63,7 @@ def judged(tests: Tests, search: Search, found: Found) -> Estimate:
         trace=Trace(
             coding.relaxed(space.vector(path.points) + blank),
             path.values + blank,
-            xp.asarray(descent.steps),
+            xp.asarray(optimum.steps),
         ),
         failed_share=failed_share + blank,
         pattern=rejected * xp.asarray(verdict.worst if verdict else int(Pattern.NONE)),
@@ -126,6 +126,6 @@ def _is_thin(tests: Tests, found: Found) -> Array:
     others = others[
         xp.argsort(~allowed, stable=True)[xp.arange(_MOVES) % xp.maximum(allowed.sum(), 1)]
     ]
-    here = xp.where(found.descent.is_found, found.descent.point, others[0])
-    is_thin_here = is_blocked(here, _SHORT_MOVE * found.descent.scale).mean() > _BLOCKED / 2
+    here = xp.where(found.optimum.is_found, found.optimum.point, others[0])
+    is_thin_here = is_blocked(here, _SHORT_MOVE * found.optimum.scale).mean() > _BLOCKED / 2
     return is_thin_here & (is_blocked(others, 0.02 * _SHORT_MOVE).mean() > _BLOCKED)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,24 +15,14 @@ from rankest_jax._backend.algebra import (
     squared_norm,
 )
 from rankest_jax._backend.autodiff import frozen
-from rankest_jax._backend.loops import bounded_loop
 from rankest_jax._backend.namespace import masked_mean, select, xp
-from rankest_jax._backend.types import Array, Numeric
+from rankest_jax._backend.types import Array
 from rankest_jax.features.automatic import Features
 from rankest_jax.features.axes import Axes
-from rankest_jax.features.pairs import LONGEST, Sides, rounded_axes
+from rankest_jax.features.pairs import Sides
 from rankest_jax.references._skewness import unskewed_square
-from rankest_jax.simulation.streams import Stream
+from rankest_jax.references._slopes import pair_rounds, short_axes
 
-# A round has about so many pairs, and so many more for each parameter. Rounds go on until noise
-# makes up less than this share of the information.
-_PAIRS, _PAIRS_PER_PARAMETER, _ROUNDS, _TOLERATED_NOISE = 50, 10, 4, 0.12
-# Features that follow a covariance between cells lose more by that noise.
-_COVARIANCE_NOISE = 0.05
-# In standard errors to each side. It doubles where a common key does not cancel the noise.
-_STEP = 1.5
-# An axis grows by at most this factor over the one that rough features chose.
-_MOST_GROWTH = 4
 # As a share of the variance, for each feature per run. The second is added where the slopes are
 # noisiest.
 _RIDGE, _NOISE_RIDGE = 0.3, 4
@@ -45,9 +34,6 @@ PENALTY_WEIGHT = 5
 _MOST_PER_FEATURE = 20
 # The normal deviate of 99.9%.
 _MISFIT_DEVIATE = 3.09
-
-
-type Scaled = Callable[[Array, Array], tuple[Array, Array]]
 
 
 class Parts(NamedTuple):
@@ -69,22 +55,41 @@ class Pairs(NamedTuple):
     usable: Array
 
 
-class _Sums(NamedTuple):
-    """Over all rounds of pairs."""
+class _Units(NamedTuple):
+    """Features as deviations from their mean at θ, of a size whose squares suit float32."""
 
-    count: Numeric = 0.0
-    total: Numeric = 0.0
-    scatter: Numeric = 0.0
-    """Of each side about its own mean."""
-    freedom: Numeric = 0.0
-    noise: Numeric = 0.0
+    features: Features
+    mean: Array
+    unit: Array
+    least: Array
+    """The least standard deviation, in that unit."""
 
+    @classmethod
+    def of(cls, features: Features, values: Array, usable: Array) -> tuple[Self, Array]:
+        """From the features of runs at θ; and those in these units."""
+        # Measured from one of the runs, a constant feature has no spread, not even from rounding.
+        origin = values[xp.arange(len(values)), usable.argmax(1)]
+        mean = origin + masked_mean(values - origin[:, None], usable, 1)
+        floor = features.floor + 8 * np.finfo(features.runs.sample.dtype).eps * abs(mean)
+        deviations = select(usable, values - mean[:, None], 0)
+        unit = frozen(abs(deviations).max(1) + floor)
+        least = xp.where(features.used, floor / unit, 1)
+        return cls(features, mean, unit, least), deviations / unit[:, None]
 
-class _Rounds(NamedTuple):
-    sums: _Sums
-    values: Numeric
-    usable: Numeric
-    going: Array
+    def of_runs(self, samples: Array, succeeded: Array) -> tuple[Array, Array]:
+        """For runs of (members, axes, 2, pairs): their features, and whether each is usable."""
+        values, usable = self.features.of_runs(samples, succeeded)
+        mean, unit = (part[:, None, None, None] for part in (self.mean, self.unit))
+        return select(usable, (values - mean) / unit, 0), usable
+
+    def covariance(self, scatter: Array, freedom: Array, noise: Array) -> Array:
+        # Contrasts among overlapping features are mostly noise and curvature. The others get no
+        # ridge, since their contrasts may be all that tells two parameters apart.
+        freedom = xp.maximum(freedom, 1)[:, None]
+        ridge = (_RIDGE + _NOISE_RIDGE * noise) * self.features.used.sum(1)
+        ridge = self.features.overlapping * ridge[:, None] / freedom
+        plain = scatter / freedom[..., None] + diagonal_matrix(self.least**2)
+        return plain * (1 + diagonal_matrix(ridge))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,48 +125,27 @@ class LocalModel:
 
         `effort` is a factor on the number of pairs.
         """
-        # Measured from one of the runs, a constant feature has no spread, not even from rounding.
-        origin = values[xp.arange(len(values)), usable.argmax(1)]
-        used = features.used
-        mean = origin + masked_mean(values - origin[:, None], usable, 1)
-        floor = features.floor + 8 * np.finfo(features.runs.sample.dtype).eps * abs(mean)
-        deviations = select(usable, values - mean[:, None], 0)
-        unit = frozen(abs(deviations).max(1) + floor)
-        deviations, least = deviations / unit[:, None], xp.where(used, floor / unit, 1)
-
-        def scaled(samples: Array, succeeded: Array) -> tuple[Array, Array]:
-            found, is_usable = features.of_runs(samples, succeeded)
-            return select(is_usable, (found - _over_runs(mean)) / _over_runs(unit), 0), is_usable
-
-        def covariance(scatter: Array, freedom: Array, noise: Array) -> Array:
-            # Contrasts among overlapping features are mostly noise and curvature. The others get no
-            # ridge, since their contrasts may be all that tells two parameters apart.
-            freedom = xp.maximum(freedom, 1)[:, None]
-            ridge = (_RIDGE + _NOISE_RIDGE * noise) * used.sum(1)
-            ridge = features.overlapping * ridge[:, None] / freedom
-            plain = scatter / freedom[..., None] + diagonal_matrix(least**2)
-            return plain * (1 + diagonal_matrix(ridge))
-
+        units, deviations = _Units.of(features, values, usable)
         scatter, freedom = deviations.mT @ deviations, usable.sum(1) - 1
-        rough = frozen(inverse_root(covariance(scatter, freedom, 0 * freedom)))
-        short, noise = _short_axes(axes, rough, *frozen(scaled(axes.samples, axes.succeeded)))
+        rough = frozen(inverse_root(units.covariance(scatter, freedom, 0 * freedom)))
+        short, noise = short_axes(axes, rough, *frozen(units.of_runs(axes.samples, axes.succeeded)))
         sides = Sides.of(features.runs, points, short)
 
-        sums, latest, is_usable, _ = _rounds(features, scaled, sides, rough, usable.any(1), effort)
-        changes, spans = _changes(sums.total, sums.count, sides)
+        rounds = pair_rounds(features, units.of_runs, sides, rough, usable.any(1), effort)
+        sums, latest, is_usable, _ = rounds
         freedom = freedom + sums.freedom
-        pooled = covariance(scatter + sums.scatter, freedom, noise)
-        whitener = inverse_root(pooled)
+        pooled = units.covariance(scatter + sums.scatter, freedom, noise)
+        whitener, (slopes, spans) = inverse_root(pooled), sums.slopes(short, sides)
         # The variance of a weight, from the noise of the covariance and of the slopes.
-        noise_share = _coarse(_noise_share(sums, sides, rough))
-        variance = 1 / xp.maximum(freedom, 1) + noise_share / used.sum(1)
+        noise_share = _coarse(sums.noise_share(rough))
+        variance = 1 / xp.maximum(freedom, 1) + noise_share / features.used.sum(1)
         return cls(
             features=features,
-            mean=mean,
-            unit=unit,
+            mean=units.mean,
+            unit=units.unit,
             spread=xp.sqrt(xp.linalg.diagonal(pooled)),
             whitener=whitener,
-            jacobian=_pruned(whitener @ _slopes(short, changes, spans), whitener, variance),
+            jacobian=_pruned(whitener @ slopes, whitener, variance),
             extras=deviations @ whitener.mT,
             usable=usable,
             freedom=freedom,
@@ -229,72 +213,6 @@ def _coarse(values: Array) -> Array:
     return xp.exp2(xp.round(2 * xp.log2(frozen(values) + 1e-9)) / 2)
 
 
-def _over_runs(per_member: Array) -> Array:
-    return per_member[:, None, None, None]
-
-
-def _rounds(
-    features: Features, scaled: Scaled, sides: Sides, whitener: Array, wanted: Array, effort: int
-) -> _Rounds:
-    """Rounds of pairs, until their slopes are sharp enough."""
-    count = max((_PAIRS // sides.spans.shape[1] + _PAIRS_PER_PARAMETER) // 10 * 10, 10) * effort
-    tolerated = xp.where(features.follows_covariance, _COVARIANCE_NOISE, _TOLERATED_NOISE)
-
-    def another(last: _Rounds, number: Numeric) -> _Rounds:
-        numbers = Stream.PAIRS.numbers(number * count + xp.arange(count))
-        found = _stream_pairs(features, scaled, sides, numbers, last.going)
-        sums = _Sums(*map(xp.add, last.sums, _sums(*found, whitener), strict=True))
-        is_noisy = _noise_share(sums, sides, whitener) > tolerated
-        values, usable = select(last.going, found, (last.values, last.usable))
-        return _Rounds(sums, values, usable.astype(bool), last.going & is_noisy)
-
-    return bounded_loop(another, _Rounds(_Sums(), 0.0, False, wanted), _ROUNDS)
-
-
-def _stream_pairs(
-    features: Features, scaled: Scaled, sides: Sides, numbers: Array, wanted: Array
-) -> tuple[Array, Array]:
-    """The scaled features of (members, axes, 2, pairs), and whether each is usable."""
-    members, size = sides.spans.shape
-    vectors = xp.repeat(sides.vectors.reshape(members, 2 * size, -1), len(numbers), 1)
-
-    def on_block(numbers: Array, vectors: Array) -> tuple[Array, Array]:
-        draws = features.runs.draw(numbers, vectors.swapaxes(0, 1), wanted[:, None])
-        values, usable = scaled(draws.samples[:, None, None], draws.succeeded[:, None, None])
-        return values[:, 0, 0], usable[:, 0, 0]
-
-    found = features.runs.stream(
-        on_block, members, xp.tile(numbers, 2 * size), vectors.swapaxes(0, 1)
-    )
-    values, usable = (
-        part.reshape(members, size, 2, len(numbers), *part.shape[2:]) for part in found
-    )
-    return values, usable
-
-
-def _sums(values: Array, usable: Array, whitener: Array) -> _Sums:
-    count = usable.sum(3)
-    centred = select(usable, values - masked_mean(values, usable, 3)[:, :, :, None], 0)
-    flat = centred.reshape(len(values), -1, values.shape[-1])
-    differences = frozen(centred[:, :, 1] - centred[:, :, 0]) @ whitener.mT[:, None]
-    # The two sides share their keys, so each counts half.
-    freedom = xp.maximum(count - 1, 0).sum((1, 2)) / 2
-    return _Sums(count, values.sum(3), flat.mT @ flat / 2, freedom, (differences**2).sum((2, 3)))
-
-
-def _changes(total: Array, count: Array, sides: Sides) -> tuple[Array, Array]:
-    """The change in the mean along each axis, and its span. θ stands in for a side that failed."""
-    means = total / xp.maximum(count, 1)[..., None]
-    return means[:, :, 1] - means[:, :, 0], (sides.reach * (count > 0)).sum(2)
-
-
-def _noise_share(sums: _Sums, sides: Sides, whitener: Array) -> Array:
-    """Of the squared changes along the axes."""
-    signal = squared_norm(_changes(sums.total, sums.count, sides)[0] @ whitener.mT)
-    noise = sums.noise / xp.maximum(sums.count.min(2), 1) ** 2
-    return noise.sum(1) / xp.maximum(signal, 4).sum(1)
-
-
 def _pruned(jacobian: Array, whitener: Array, variance: Array) -> Array:
     """The Jacobian, projected so that the score leans on features whose weights are not noise.
 
@@ -309,21 +227,3 @@ def _pruned(jacobian: Array, whitener: Array, variance: Array) -> Array:
     weights = xp.linalg.solve(finite(system), basis)
     products = weights.mT @ weights + 1e-6 * xp.eye(basis.shape[2])
     return weights @ xp.linalg.solve(products, weights.mT @ jacobian)
-
-
-def _slopes(axes: Array, changes: Array, spans: Array) -> Array:
-    return xp.linalg.solve(axes, changes / xp.where(spans > 0, spans, xp.inf)[..., None]).mT
-
-
-def _short_axes(axes: Axes, whitener: Array, values: Array, usable: Array) -> tuple[Array, Array]:
-    """Orthogonal steps of `_STEP` standard errors, judged by the few runs of `axes`; and the share
-    of a run's noise that a common key leaves in a pair."""
-    changes, spans = _changes(values.sum(3), usable.sum(3), axes.sides)
-    jacobian = whitener @ _slopes(axes.axes, changes, spans)
-    noise = _sums(values, usable, whitener).noise.mean(1) / (2 * (usable.shape[3] - 1))
-    # In steps of an eighth, so that it stays put under a small change of θ.
-    noise = xp.round(8 * xp.minimum(noise / (values.any((1, 2, 3)).sum(1) + 1), 1)) / 8
-    step = _STEP * (1 + noise)[:, None, None]
-    limits = xp.linalg.inv(axes.axes).mT / _MOST_GROWTH, xp.eye(spans.shape[1]) / LONGEST + 0 * step
-    r_factor = ridge_qr(xp.concatenate([jacobian / step, *limits], 1))[1]
-    return rounded_axes(xp.linalg.inv(r_factor).mT), noise

@@ -81,10 +81,8 @@ class SimulatedScore(Reference):
         features, vectors, axes = tuned
         runs, width = features.runs, len(features.overlapping)
         shared = pooled[0].shape[1] if pooled and self.n_extra is None else 0
-        most, wanted = (
-            int(self._extras(width)) - shared,
-            self._extras(features.used.sum(1)) - shared,
-        )
+        most = int(self._extras(width)) - shared
+        wanted = self._extras(features.used.sum(1)) - shared
         check_size((most, width), MAX_HELD_VALUES, "The extras' features", "Use a smaller n_extra.")
 
         def extras(indices: Array) -> tuple[Array, Array]:

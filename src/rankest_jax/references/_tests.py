@@ -22,8 +22,9 @@ from rankest_jax._backend.types import Array, Tree
 from rankest_jax.references._local_model import LocalModel
 from rankest_jax.references._reference import Reference
 from rankest_jax.references._simulated_score import SimulatedScore
+from rankest_jax.simulation.budget import Budget
 from rankest_jax.simulation.model import Model
-from rankest_jax.simulation.runs import Budget, Runs
+from rankest_jax.simulation.runs import Runs
 from rankest_jax.simulation.streams import Stream
 
 # The host keeps the contexts of so many single θ, since a verdict needs that of the estimate.
@@ -151,7 +152,7 @@ class Tests:
             return self.combine(context, self.with_data(data).summaries(vectors, context))
 
         values, valid = in_turns(all_slots, frozen, self.data)
-        place = ranks.locate(values, self.reference.signed, valid)
+        place = ranks.place_of(values, self.reference.signed, valid)
         values = xp.take_along_axis(values, place.slots, 1)
         if not is_on_host():
             # Only these few slots move the result, so only they are differentiated.

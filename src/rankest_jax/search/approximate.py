@@ -1,6 +1,6 @@
-"""Standard errors, and approximate ends from a few hundred runs each.
+"""Approximate ends, from a few hundred runs each.
 
-Both keep the estimate's own projection of the features. At a trial end the other parameters take
+They keep the estimate's own projection of the features. At a trial end the other parameters take
 their best values, and the end moves to where the data sits at the tail's quantile of the runs
 there.
 """
@@ -12,16 +12,15 @@ from rankest_jax._backend.algebra import matvec, squared_norm
 from rankest_jax._backend.loops import iterate
 from rankest_jax._backend.namespace import masked_mean, select, xp
 from rankest_jax._backend.types import Array, Numeric
-from rankest_jax.references._aiming import nuisance_weight
 from rankest_jax.references._local_model import LocalModel
 from rankest_jax.references._studentising import inflation
 from rankest_jax.references._tests import Tests
 from rankest_jax.search.ends import Start, first_points, is_widened, starts_of
-from rankest_jax.search.linearisation import FEWEST_RUNS, observed
-from rankest_jax.search.readings import Frame, usual_radius
+from rankest_jax.search.frame import Frame
+from rankest_jax.search.linearisation import FEWEST_RUNS, scored_at
+from rankest_jax.search.readings import Statistic
 from rankest_jax.search.roots import Roots
 from rankest_jax.search.targets import Ends, Targets
-from rankest_jax.simulation.rough import turned
 from rankest_jax.simulation.streams import Stream
 
 STEPS, RUNS_PER_STEP, FEWEST_RUNS_PER_STEP = 3, 160, 30
@@ -30,7 +29,7 @@ _MOST_STEPS = 8
 _UNSETTLED = 0.6
 
 
-class _Search(NamedTuple):
+class _Trial(NamedTuple):
     point: Array
     end: Array
     weight: Array
@@ -39,32 +38,18 @@ class _Search(NamedTuple):
     going: Array
 
 
-def covariance(local: LocalModel) -> Array:
-    """Of the estimate, in the coordinates of `Space`, from the one member of its local model."""
-    (basis, r_factor), own = local.factors, local.own
-    # The extras helped to set the weights, so their scores are smaller than a new data set's.
-    share = own.misfit / xp.maximum(local.freedom, 1)[:, None]
-    scores = own.score / xp.maximum(1 - share, 0.3)[..., None]
-    spread = scores.mT @ scores / xp.maximum(local.usable.sum() - 1, 1)
-    flat = xp.eye(r_factor.shape[1]) - basis.mT @ basis
-    inverse = xp.linalg.inv(r_factor)
-    return (inverse @ (spread + flat) @ inverse.mT)[0]
-
-
 def approximate_ends(
     tests: Tests, roots: Roots, best: Numeric, targets: Targets, level: float, count: int
 ) -> Ends:
     """Each step takes `count` runs. The ends from other modes go by their standard errors alone."""
-    deviate, size = NormalDist().inv_cdf((1 + level) / 2), tests.model.box.size
-    weight = nuisance_weight(size)
+    deviate, statistic = NormalDist().inv_cdf((1 + level) / 2), Statistic(tests.model.box.size)
     start, wanted, exist = starts_of(
-        roots, best, targets, weight, usual_radius(level, size, weight)
+        roots, best, targets, statistic.weight, statistic.radius(level)
     )
-    local = tests.context(tests.space.vector(roots.point[best][None]))
-    data_score = local.split(observed(tests, local)[0]).score[0]
+    local, data_score = scored_at(tests, roots.point[best])
     data_spread = local.features.spreads(tests.data[None, None])[0]
 
-    def step(last: _Search, start: Start) -> _Search:
+    def step(last: _Trial, start: Start) -> _Trial:
         scores, spreads, usable = _scores(tests, local, last, start.end, count)
         height, slopes = targets.of_ends(last.point, start.end)
         frame = Frame.of(last.point, start.frame.r_factor, slopes)
@@ -82,11 +67,11 @@ def approximate_ends(
         is_walled = (gap < 0) & (reached - height <= 0.02 * (end - height))
         going = ~is_walled & (last.steps + 1 < xp.where(weight > 0, STEPS, _MOST_STEPS))
         weight = xp.where(abs(gap) > _UNSETTLED, 0.3, weight + 1)
-        return _Search(point, xp.where(is_walled, height, end), weight, last.steps + 1, going)
+        return _Trial(point, xp.where(is_walled, height, end), weight, last.steps + 1, going)
 
     is_best = xp.repeat(xp.arange(len(roots.point)) == best, targets.ends)
     guess, zero = start.height + deviate * start.frame.aim.error, 0 * start.height
-    first = _Search(
+    first = _Trial(
         first_points(tests, start, deviate), guess, zero, zero.astype(int), wanted & is_best
     )
     ended = iterate(step, first, start, limit=tests.runs.members_at_once(count))
@@ -101,7 +86,7 @@ def _rivals_limits(tests: Tests, local: LocalModel, point: Array, ends: int) -> 
     """For each end, the height at which rivals rule it out. A change point has no other limit."""
     reach = xp.full((2, len(point)), xp.inf)
     for table, rivals in local.features.rivals:
-        own = rivals.reach(turned(table.of(tests.data), table.shape), point[None])[0]
+        own = rivals.reach(table.values(tests.data), point[None])[0]
         reach = xp.minimum(reach, own)
     # A rival moves one parameter alone. With the others free to follow, it could go further.
     r_factor = local.factors[1][0]
@@ -111,7 +96,7 @@ def _rivals_limits(tests: Tests, local: LocalModel, point: Array, ends: int) -> 
 
 
 def _scores(
-    tests: Tests, local: LocalModel, last: _Search, ends: Array, count: int
+    tests: Tests, local: LocalModel, last: _Trial, ends: Array, count: int
 ) -> tuple[Array, Array, Array]:
     """For (members, runs) at the trial ends: the estimate's score, their own spreads, and whether
     each is usable."""

@@ -25,7 +25,7 @@ _TRIED, _TRIED_PER_PARAMETER = 24, 12
 _ROUNDS, _LEADERS = 5, 4
 
 
-class Descent(NamedTuple):
+class Optimum(NamedTuple):
     """Where an optimiser ended, in the coordinates of `Space`."""
 
     point: Array
@@ -86,7 +86,7 @@ def best_starts(tests: Tests, tau: ranks.Tau | None) -> Path:
 
 def descend_rank(
     tests: Tests, optimizer: Optimizer, tau: ranks.Tau | None, start: Array, free: Array
-) -> Descent:
+) -> Optimum:
     """From `start`, moving only the coordinates that are `free`.
 
     The loop is compiled whole, unless Python must see each run: to make it, or to keep a budget.
@@ -111,7 +111,7 @@ def descend_rank(
     )
     point, points = (xp.where(free, space.from_unit(part), start) for part in (point, points))
     scale = scale * (space.high - space.low)
-    return Descent(point, scale, xp.isfinite(value), converged, steps, Path(points, values))
+    return Optimum(point, scale, xp.isfinite(value), converged, steps, Path(points, values))
 
 
 def _minimize(

@@ -6,9 +6,9 @@ from rankest_jax._backend.algebra import normalised
 from rankest_jax._backend.loops import iterate
 from rankest_jax._backend.namespace import rows_of, select, xp
 from rankest_jax._backend.types import Array, Numeric
-from rankest_jax.references._aiming import nuisance_weight
 from rankest_jax.references._tests import Tests
-from rankest_jax.search.readings import Frame, Leniency, read, usual_radius
+from rankest_jax.search.frame import Frame
+from rankest_jax.search.readings import Leniency, Statistic, read
 from rankest_jax.search.roots import Roots
 from rankest_jax.search.targets import Ends, Targets
 from rankest_jax.search.walk import Walk, advance
@@ -72,16 +72,15 @@ def exact_ends(
     tests: Tests, roots: Roots, best: Numeric, targets: Targets, max_rank: int, joint: bool = False
 ) -> Ends:
     """With `joint`, those of the joint region. If the budget runs out they are not `exact`."""
-    size = tests.model.box.size
-    weight = 1 if joint else nuisance_weight(size)
-    radius = usual_radius(max_rank / tests.m, size, weight)
-    start, wanted, exist = starts_of(roots, best, targets, weight, radius)
+    statistic = Statistic(tests.model.box.size, joint)
+    radius = statistic.radius(max_rank / tests.m)
+    start, wanted, exist = starts_of(roots, best, targets, statistic.weight, radius)
 
     def step(last: Walk, start: Start) -> Walk:
         height, slopes = targets.of_ends(last.point, start.end)
-        reading = read(tests, last.point, slopes, start.leniency, max_rank, joint)
+        reading = read(tests, last.point, slopes, start.leniency, max_rank, statistic)
         distance = xp.maximum(_distance(height, start, slopes), 1e-3 * start.frame.stride)
-        return advance(tests.runs, last, reading, height, distance, joint)
+        return advance(tests.runs, last, reading, height, distance, statistic)
 
     guess = start.height + radius * start.frame.aim.error
     first = Walk.from_mode(

@@ -14,7 +14,7 @@ from rankest_jax.optimizers import Optimizer, Path, gauss_newton
 from rankest_jax.optimizers._gauss_newton import TOLERANCE, GaussNewton, standard_errors
 from rankest_jax.optimizers._gradient import Gradient
 from rankest_jax.references._tests import Tests
-from rankest_jax.search.descent import Descent, best_starts, descend_rank
+from rankest_jax.search.descent import Optimum, best_starts, descend_rank
 from rankest_jax.search.roots import Roots, descend, find_roots
 from rankest_jax.search.smoothness import has_true_slope
 from rankest_jax.search.verdict import Verdict, verdict_at
@@ -36,7 +36,7 @@ class Search:
 
 
 class Found(NamedTuple):
-    descent: Descent
+    optimum: Optimum
     verdict: Verdict | None
     """None if the budget ran out first, or none was asked for."""
     tried: Path
@@ -55,7 +55,7 @@ def find(
     is_frugal = tests.model.python_simulator is not None or bool(np.isfinite(budget.limit))
     init = None if search.init is None else tests.space.point(xp.asarray(search.init, float))
     tried, roots, best = Path(xp.zeros((0, size)), xp.zeros(0)), None, 0
-    descent = Descent(xp.full(size, xp.nan), xp.ones(size), False, False, 0, _no_path(search, size))
+    optimum = Optimum(xp.full(size, xp.nan), xp.ones(size), False, False, 0, _no_path(search, size))
     for_ends = all_modes or reserve > 0
     try:
         with budget.holding_back(tests.m + reserve):
@@ -63,42 +63,42 @@ def find(
                 if init is None:
                     tried = best_starts(tests, search.tau)
                     init = tried.points[tried.values.argmin()]
-                    descent = descent._replace(point=init, is_found=True)
-                descent = descend_rank(
+                    optimum = optimum._replace(point=init, is_found=True)
+                optimum = descend_rank(
                     tests, search.optimizer, search.tau, init, np.ones(size, bool)
                 )
-                init = descent.point
+                init = optimum.point
             if search.is_by_roots or (for_ends and tests.problem.is_score):
                 steps = (search.optimizer if search.is_by_roots else gauss_newton()).steps
                 roots, best = find_roots(tests, init, steps, is_frugal, all_modes)
-                descent = _by_root(rows_of(roots, best)) if search.is_by_roots else descent
+                optimum = _by_root(rows_of(roots, best)) if search.is_by_roots else optimum
             if tests.model.box.coding.integers.any():
-                descent = _with_whole_numbers(tests, search, descent)
-            was_cut = budget.is_spent and not descent.converged
+                optimum = _with_whole_numbers(tests, search, optimum)
+            was_cut = budget.is_spent and not optimum.converged
         budget.is_spent = was_cut
-        verdict = _verdict(tests, search, descent) if judge else None
+        verdict = _verdict(tests, search, optimum) if judge else None
     except Exhausted:
         budget.is_spent, verdict = True, None
-    tried = jax.tree.map(lambda *parts: xp.concatenate(parts), tried, descent.path)
-    return _on_circles(tests.space, Found(descent, verdict, tried, roots, best))
+    tried = jax.tree.map(lambda *parts: xp.concatenate(parts), tried, optimum.path)
+    return _on_circles(tests.space, Found(optimum, verdict, tried, roots, best))
 
 
-def _with_whole_numbers(tests: Tests, search: Search, descent: Descent) -> Descent:
+def _with_whole_numbers(tests: Tests, search: Search, optimum: Optimum) -> Optimum:
     """The integers rounded, and the other parameters fitted anew."""
     coding, space = tests.model.box.coding, tests.space
-    point = space.point(coding.rounded(space.vector(descent.point)))
+    point = space.point(coding.rounded(space.vector(optimum.point)))
     if not search.is_by_roots:
-        return descent._replace(point=point)
-    box = xp.where(coding.integers, point, xp.stack(space.box))
+        return optimum._replace(point=point)
+    box = space.holding(coding.integers, point)
     root = rows_of(descend(tests, point[None], box, search.optimizer.steps, TOLERANCE), 0)
-    return descent._replace(point=root.point, converged=root.converged & descent.is_found)
+    return optimum._replace(point=root.point, converged=root.converged & optimum.is_found)
 
 
 def _on_circles(space: Space, found: Found) -> Found:
     """With the estimate's angles on their circles, and all other points within half a turn."""
-    centre, roots = space.nearest(found.descent.point), found.roots
+    centre, roots = space.nearest(found.optimum.point), found.roots
     return found._replace(
-        descent=found.descent._replace(point=centre),
+        optimum=found.optimum._replace(point=centre),
         tried=found.tried._replace(points=space.nearest(found.tried.points, centre)),
         roots=roots and roots._replace(point=space.nearest(roots.point, centre)),
     )
@@ -109,15 +109,15 @@ def _no_path(search: Search, size: int) -> Path:
     return Path(xp.full((rows, size), xp.nan), xp.full(rows, xp.nan))
 
 
-def _by_root(root: Roots) -> Descent:
+def _by_root(root: Roots) -> Optimum:
     is_found, scale = xp.isfinite(root.site.surprise), standard_errors(root.site.r_factor)
-    return Descent(root.point, scale, is_found, root.converged, root.steps, root.path)
+    return Optimum(root.point, scale, is_found, root.converged, root.steps, root.path)
 
 
-def _verdict(tests: Tests, search: Search, descent: Descent) -> Verdict:
-    verdict = verdict_at(tests, descent.point)
+def _verdict(tests: Tests, search: Search, optimum: Optimum) -> Verdict:
+    verdict = verdict_at(tests, optimum.point)
     if not isinstance(search.optimizer, Gradient):
         return verdict
     check = tests.model.compiled.jit(has_true_slope)
-    is_trusted = xp.asarray(check(tests.problem, descent.point, descent.scale))
+    is_trusted = xp.asarray(check(tests.problem, optimum.point, optimum.scale))
     return verdict._replace(has_true_slope=is_trusted)

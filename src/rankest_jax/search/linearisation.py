@@ -9,7 +9,6 @@ from rankest_jax._backend.types import Array
 from rankest_jax.optimizers import Linearisation
 from rankest_jax.references._local_model import PENALTY_WEIGHT, LocalModel, Parts
 from rankest_jax.references._tests import Tests
-from rankest_jax.simulation.rough import turned
 
 FEWEST_RUNS = 20
 """With fewer that succeed, a θ cannot be tested."""
@@ -45,6 +44,12 @@ def observed(tests: Tests, local: LocalModel) -> tuple[Array, Array]:
     return local.read(local.features.summaries(data))
 
 
+def scored_at(tests: Tests, point: Array) -> tuple[LocalModel, Array]:
+    """The local model at one point, and the data's score under it."""
+    local = tests.context(tests.space.vector(point[None]))
+    return local, local.split(observed(tests, local)[0]).score[0]
+
+
 def linearise(tests: Tests, points: Array) -> tuple[Linearisation, Site]:
     local = tests.context(tests.space.vector(points))
     whitened, penalty = observed(tests, local)
@@ -74,7 +79,7 @@ def _best_rival(tests: Tests, local: LocalModel, points: Array) -> tuple[Array, 
     found, gains = [points[:, None]], [xp.full((len(points), 1), -1e9)]
     best = gains[0][:, 0]
     for table, rivals in local.features.rivals:
-        gain, matches = rivals.gains(turned(table.of(tests.data), table.shape))
+        gain, matches = rivals.gains(table.values(tests.data))
         found.append(rivals.points)
         gains.append(xp.where(matches > 0, gain, -xp.inf))
         best = xp.maximum(best, gain.max(1))

@@ -10,7 +10,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from rankest_jax._backend.algebra import finite, fixed_noise, matvec, spread_points, squared_norm
+from rankest_jax._backend.algebra import (
+    finite,
+    first_positive,
+    fixed_noise,
+    matvec,
+    spread_points,
+    squared_norm,
+)
 from rankest_jax._backend.least_squares import boxed_step
 from rankest_jax._backend.loops import iterate, loop, replaced
 from rankest_jax._backend.namespace import masked_mean, select, xp
@@ -69,9 +76,8 @@ class _Observed(NamedTuple):
     def of(cls, values: Array) -> Self:
         ordered, length = xp.sort(values, axis=-1), values.shape[-1]
         low, centre, high = (ordered[:, [int(share * length)]] for share in (0.1, 0.5, 0.9))
-        spread = (high - low) / 2.56
-        for fallback in ((ordered[:, -1:] - ordered[:, :1]) / 4, abs(centre) / 100, 1):
-            spread = xp.where(spread > 0, spread, fallback)
+        extent = ordered[:, -1:] - ordered[:, :1]
+        spread = first_positive((high - low) / 2.56, extent / 4, abs(centre) / 100, 1)
         pooled = xp.sort(grouped((values - centre) / spread), axis=-1)
         return cls(values, centre, spread, pooled[:, (_SHARES * pooled.shape[1]).astype(int)])
 
@@ -122,10 +128,8 @@ def locate(
 
     An `effort` of 0 makes no run, 1 follows the best place of a light scan, and 2 is thorough.
     """
-    observed, box = (
-        list(map(_Observed.of, runs.model.output.excerpts(data))),
-        runs.space.near(centre),
-    )
+    observed = list(map(_Observed.of, runs.model.output.excerpts(data)))
+    box = runs.space.near(centre)
     points, distances = _scan(runs, observed, box, attempt, effort)
     size, count = points.shape[1], cloud_count(points.shape[1])
     width = min(0.7 * (_SCAN + _SCAN_PER_PARAMETER * size) ** (-1 / size), _WIDEST)

@@ -11,7 +11,7 @@ from rankest_jax._backend.loops import loop
 from rankest_jax._backend.namespace import select, xp
 from rankest_jax._backend.types import Array, Numeric
 from rankest_jax.references._tests import Tests
-from rankest_jax.search.linearisation import observed
+from rankest_jax.search.linearisation import scored_at
 from rankest_jax.simulation.streams import Stream
 
 COUNT = 500
@@ -29,11 +29,8 @@ class _Matching(NamedTuple):
 def plausible_vectors(tests: Tests, centre: Array) -> Array:
     """`COUNT` of them, around the estimate `centre`."""
     runs, space = tests.runs, tests.space
-    local = tests.context(space.vector(centre)[None])
-    target, inverse = (
-        local.split(observed(tests, local)[0]).score[0],
-        xp.linalg.inv(local.factors[1][0]),
-    )
+    local, target = scored_at(tests, centre)
+    inverse = xp.linalg.inv(local.factors[1][0])
 
     def gaps(indices: Array, points: Array, wanted: Array) -> Array:
         draws = runs.draw(Stream.MATCHES.numbers(indices)[None], space.vector(points)[None], wanted)

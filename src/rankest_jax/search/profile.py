@@ -41,7 +41,7 @@ class _Hypothesis(NamedTuple):
     is_held: np.ndarray
     vector: Array
     """With the values in those places."""
-    box: Array
+    box: tuple[Array, Array]
     """The lower and the upper points, which are equal there."""
 
 
@@ -51,13 +51,13 @@ def greatest_pvalue(
     space, size, places = tests.space, tests.model.box.size, np.array(held)
     is_held = np.isin(np.arange(size), places)
     vector = xp.where(is_held, values @ np.eye(size)[places], tests.model.stand_in)
-    target = space.nearest(space.point(vector), found.descent.point)
+    target = space.nearest(space.point(vector), found.optimum.point)
     if found.roots is None:
-        start = xp.where(is_held, target, found.descent.point)
+        start = xp.where(is_held, target, found.optimum.point)
         point = descend_rank(tests, search.optimizer, search.tau, start, ~is_held).point
         return tests.pvalue(tests.slots(xp.where(is_held, vector, space.vector(point))[None]))[0]
 
-    box, modes = xp.where(is_held, target, xp.stack(space.box)), found.roots.modes(found.best)
+    box, modes = space.holding(is_held, target), found.roots.modes(found.best)
     points = _best_fits(tests, found.roots, modes, box, search.optimizer.steps)
     zero, gaps = xp.zeros(len(points)), xp.full((len(points), len(_MOVES)), xp.inf)
     start = _Climb(points, 0 * points, gaps, zero, zero.astype(int), modes)
@@ -92,15 +92,17 @@ def _climb(tests: Tests, hypothesis: _Hypothesis, estimate: Site, last: _Climb) 
     )
 
 
-def _best_fits(tests: Tests, roots: Roots, modes: Array, box: Array, steps: int) -> Array:
+def _best_fits(
+    tests: Tests, roots: Roots, modes: Array, box: tuple[Array, Array], steps: int
+) -> Array:
     """Within the `box`, from each of the `modes`. The first move follows the mode's ridge."""
-    points = select(modes, roots.point, box.mean(0)[None])
+    points = select(modes, roots.point, (box[0] + box[1])[None] / 2)
     r_factor, inside = roots.site.r_factor, xp.clip(points, *box)
     low, high = (xp.broadcast_to(end, points.shape) for end in box)
     residual = matvec(r_factor, points - inside)
     step = allowed_step(residual, r_factor, inside, (low, high), tests.runs.feasible)
     starts = xp.clip(inside + step, *box)
-    return descend(tests, starts, tuple(box), steps, TOLERANCE, wanted=modes).point
+    return descend(tests, starts, box, steps, TOLERANCE, wanted=modes).point
 
 
 def _better(gaps: Array) -> Array:

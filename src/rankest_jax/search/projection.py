@@ -15,7 +15,7 @@ _ROUNDING_OUT = 0.02
 
 def projected_ends(tests: Tests, found: Found, targets: Targets, max_rank: int) -> Ends:
     assert found.verdict is not None
-    level, best, centre = max_rank / tests.m, found.verdict.slots, found.descent.point
+    level, best, centre = max_rank / tests.m, found.verdict.slots, found.optimum.point
     # Lowering the observed Z alone can only add to the region, so coverage is kept.
     comfortable = ranks.threshold_among(*best, max(int((1 - ROOM) * max_rank), 1))[0]
     excess = xp.fmax(best.values[0, 0] - comfortable, 0)
@@ -31,13 +31,13 @@ def projected_ends(tests: Tests, found: Found, targets: Targets, max_rank: int) 
 
     # A smoothed rank below the level implies a rank that is accepted.
     known = xp.where(found.tried.values[:, None] < level, found.tried.points, centre)
-    heights = extremes(probe, targets.at, tests.space.box, centre, known, found.descent.scale)
+    heights = extremes(probe, targets.at, tests.space.box, centre, known, found.optimum.scale)
     below, above = heights.reshape(2, -1)
     heights += _ROUNDING_OUT * xp.tile(above + below, 2)
     pvalue, never = found.verdict.fit_pvalue, xp.zeros(targets.ends, bool)
     return Ends(
         heights,
-        found.descent.is_found & judge(best)[0][0],
+        found.optimum.is_found & judge(best)[0][0],
         excess > 0,
         pvalue,
         xp.asarray(not tests.runs.budget.is_spent),

@@ -6,33 +6,30 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from rankest_jax import ranks
-from rankest_jax._backend.algebra import chi2_quantile, finite, matvec, normalised, squared_norm
-from rankest_jax._backend.least_squares import allowed_step
+from rankest_jax._backend.algebra import chi2_quantile, normalised, squared_norm
 from rankest_jax._backend.namespace import xp
 from rankest_jax._backend.types import Array
 from rankest_jax.references._aiming import (
     Aim,
     aims_at,
     learnt_correction,
+    nuisance_cost,
     nuisance_terms,
+    nuisance_weight,
     squared_root,
     tilt,
 )
-from rankest_jax.references._local_model import unlikeness
+from rankest_jax.references._local_model import LocalModel, unlikeness
 from rankest_jax.references._studentising import inflation
 from rankest_jax.references._tests import Slots, Tests
+from rankest_jax.search.frame import Frame
 from rankest_jax.search.linearisation import FEWEST_RUNS, Site
 from rankest_jax.search.targets import ROOM
-from rankest_jax.simulation.runs import Runs
 
 # The data's M counts against it only above so many times its value at the estimate.
 MISFIT_ALLOWANCE = 2
 # Values of Z this close come from equal data sets, as happens with counts.
 TIED = 1e-4
-# A move keeps the height that it aims for so many times more firmly than the rest.
-_FIRMNESS = 10
-# As a share of the box.
-_LONGEST_MOVE = 0.4
 
 
 class Leniency(NamedTuple):
@@ -49,46 +46,6 @@ class Leniency(NamedTuple):
         lowering = xp.maximum(value - ((1 - ROOM) * radius) ** 2, 0) + estimate.penalty
         # Far outside its own region, an estimate is pressed against a bound and has only a sliver.
         return cls(MISFIT_ALLOWANCE * estimate.misfit + 0 * value, lowering), value < 4 * radius**2
-
-
-class Frame(NamedTuple):
-    """The geometry at a point. Scores and moves are in standard errors, after `r_factor`."""
-
-    point: Array
-    r_factor: Array
-    aim: Aim
-    slope: Array
-    """Of the height."""
-
-    @classmethod
-    def of(cls, point: Array, r_factor: Array, slope: Array) -> Self:
-        return cls(point, r_factor, aims_at(r_factor, [slope])[0], finite(slope))
-
-    @property
-    def stride(self) -> Array:
-        """The height's standard error, or less where that would cross much of the box."""
-        return xp.minimum(self.aim.error, _LONGEST_MOVE / 3 * normalised(self.slope)[1])
-
-    def moved(self, runs: Runs, wanted: Array) -> Array:
-        """The allowed points that come closest to each of the (members, moves, p) `wanted`."""
-        members, count, size = wanted.shape
-        along = self.aim.direction
-        direction, length = normalised(self.slope)
-        # Where a bound stops the other parameters, the height has only this standard error left.
-        alone = length / normalised(matvec(self.r_factor, direction))[1]
-        firmness = _FIRMNESS * xp.clip(self.aim.error / (alone + 1e-30), 1, 300)[:, None, None]
-        # The common factor keeps a flat direction from being taken for a missing one.
-        metric = 30 * (xp.eye(size) + firmness * along[:, None] * along[..., None])
-        point, system = (xp.repeat(part, count, 0) for part in (self.point, metric @ self.r_factor))
-        low = xp.maximum(runs.space.low, point - _LONGEST_MOVE)
-        high = xp.minimum(runs.space.high, point + _LONGEST_MOVE)
-        residual = (wanted @ metric).reshape(-1, size)
-        step = allowed_step(residual, system, point, (low, high), runs.feasible)
-        return xp.clip(point + step, low, high).reshape(members, count, size)
-
-    def rise(self, height: Array) -> Array:
-        """The move along the ridge that gains this height."""
-        return self.aim.direction * (height / (self.aim.error + 1e-30))[:, None]
 
 
 class Outcome(NamedTuple):
@@ -116,11 +73,27 @@ class Reading(NamedTuple):
     pvalue: Array
 
 
-def usual_radius(level: float, size: int, weight: float) -> float:
-    """About the root of the threshold: how many standard errors away an end lies."""
-    if weight == 1:
-        return float(chi2_quantile(NormalDist().inv_cdf(level), size)) ** 0.5
-    return (NormalDist().inv_cdf((1 + level) / 2) ** 2 + weight * (size - 1)) ** 0.5
+class Statistic(NamedTuple):
+    """Whose ends are sought: those of an aimed test, or those of the joint region."""
+
+    size: int
+    """The number of parameters."""
+    is_joint: bool = False
+
+    @property
+    def weight(self) -> float:
+        """That of the other parameters' score in Z, near their best fit."""
+        return 1 if self.is_joint else nuisance_weight(self.size)
+
+    def cost(self, across: Array) -> Array:
+        """What the square of that score adds to Z."""
+        return across if self.is_joint else nuisance_cost(across, self.size - 1)
+
+    def radius(self, level: float) -> float:
+        """About the root of the threshold: how many standard errors away an end lies."""
+        if self.is_joint:
+            return float(chi2_quantile(NormalDist().inv_cdf(level), self.size)) ** 0.5
+        return (NormalDist().inv_cdf((1 + level) / 2) ** 2 + self.weight * (self.size - 1)) ** 0.5
 
 
 def aimed_test(
@@ -134,12 +107,9 @@ def aimed_test(
     local, summaries, spreads = tests.pooled_model(vectors, sum(map(abs, slopes)))
     whitened, penalties = local.read(summaries.values)
     parts, aims = local.split(whitened), aims_at(local.factors[1], slopes)
-    corrections, misfit = (
-        [learnt_correction(local, aim) for aim in aims],
-        local.left_out(parts.misfit),
-    )
-    ceiling = xp.maximum(local.ceiling, allowance[:, None] * (np.arange(tests.m) == 0))
-    values = nuisance_terms(local, aims[0], parts.score, misfit) + xp.maximum(misfit - ceiling, 0)
+    corrections = [learnt_correction(local, aim) for aim in aims]
+    misfit = local.left_out(parts.misfit)
+    values = nuisance_terms(local, aims[0], parts.score, misfit) + _excess(local, misfit, allowance)
     for place, (aim, correction) in enumerate(zip(aims, corrections, strict=True)):
         factors = inflation(spreads, parts.score, aim.direction, local.usable[:, : tests.m])
         side = 0 if sides is None else sides[place]
@@ -160,12 +130,17 @@ def joint_test(tests: Tests, vectors: Array, slopes: list[Array], allowance: Arr
     summaries = tests.summaries(vectors, local)
     whitened, penalties = local.read(summaries.values)
     parts = local.split(whitened)
-    ceiling = xp.maximum(local.ceiling, allowance[:, None] * (np.arange(tests.m) == 0))
-    values = local.joint(parts.score) + xp.maximum(parts.misfit - ceiling, 0) + penalties
+    values = local.joint(parts.score) + _excess(local, parts.misfit, allowance) + penalties
     pvalue = tests.pvalue(summaries.slots(unlikeness(whitened, penalties)))
     return Outcome(
         summaries.slots(values), local.factors[1], parts.score[:, 0], 0 * vectors, pvalue
     )
+
+
+def _excess(local: LocalModel, misfit: Array, allowance: Array) -> Array:
+    """Of each slot's M over its ceiling, which for the data is at least the `allowance`."""
+    ceiling = xp.maximum(local.ceiling, allowance[:, None] * (np.arange(misfit.shape[1]) == 0))
+    return xp.maximum(misfit - ceiling, 0)
 
 
 def irregular(sides: Array) -> Array:
@@ -174,9 +149,14 @@ def irregular(sides: Array) -> Array:
 
 
 def read(
-    tests: Tests, points: Array, slopes: Array, leniency: Leniency, max_rank: int, joint: bool
+    tests: Tests,
+    points: Array,
+    slopes: Array,
+    leniency: Leniency,
+    max_rank: int,
+    statistic: Statistic,
 ) -> Reading:
-    test = joint_test if joint else aimed_test
+    test = joint_test if statistic.is_joint else aimed_test
     slots, r_factor, score, side, pvalue = test(
         tests, tests.space.vector(points), [slopes], leniency.misfit
     )

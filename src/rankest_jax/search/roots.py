@@ -79,7 +79,7 @@ class _Descent(NamedTuple):
     going: Array
 
 
-class _Search(NamedTuple):
+class _Attempts(NamedTuple):
     roots: Roots
     best: Numeric
     count: Numeric
@@ -169,7 +169,7 @@ def find_roots(
     tolerance = _FRUGAL_TOLERANCE * size if is_frugal else TOLERANCE
     first_effort = 2 if all_modes else 0 if init is not None else 1 if is_frugal else 2
 
-    def follow(candidates: Candidates, last: _Search) -> _Search:
+    def follow(candidates: Candidates, last: _Attempts) -> _Attempts:
         place = xp.where(last.waiting, candidates.unlikeness, xp.inf).argmin()
         # Another mode only gives its ends a start, so it need not be pinned down.
         own = xp.where(last.doubt < _TYPICAL, _FRUGAL_TOLERANCE * size, tolerance)
@@ -180,7 +180,7 @@ def find_roots(
         waiting = replaced(last.waiting, place, has_rival & last.waiting[place])
         return _next(search, waiting, candidates, all_modes)
 
-    def attempt(last: _Search) -> _Search:
+    def attempt(last: _Attempts) -> _Attempts:
         effort = xp.where(last.attempt == 0, first_effort, 2)
         located = locate(tests.runs, tests.data, init, last.attempt, effort)
         candidates = _with_init(located, init, last.attempt)
@@ -191,11 +191,11 @@ def find_roots(
 
     blank = no_roots(xp.full((MOST_ROOTS, size), xp.nan), steps)
     waiting = xp.zeros(cloud_count(size) + (init is not None), bool)
-    ended = loop(attempt, _Search(blank, 0, 0, 0, waiting, True))
+    ended = loop(attempt, _Attempts(blank, 0, 0, 0, waiting, True))
     return ended.roots, ended.best
 
 
-def _with_root(search: _Search, root: Roots, has_init: bool) -> _Search:
+def _with_root(search: _Attempts, root: Roots, has_init: bool) -> _Attempts:
     """The best root so far stays so if its doubt is low enough, or the new one is no better."""
     enough = _REJECTED if has_init else _TYPICAL
     is_better = (search.doubt > enough) & (root.doubt[0] < search.doubt - _BETTER)
@@ -220,7 +220,7 @@ def _with_init(candidates: Candidates, init: Array | None, attempt: Numeric) -> 
     return jax.tree.map(lambda row, rows: xp.concatenate([row[None], rows]), own, candidates)
 
 
-def _next(search: _Search, waiting: Array, candidates: Candidates, all_modes: bool) -> _Search:
+def _next(search: _Attempts, waiting: Array, candidates: Candidates, all_modes: bool) -> _Attempts:
     """Keeps those `waiting` that might lead to a new root, and to one that matters."""
     doubt = search.doubt
     # A cloud that is still wide has its centre anywhere, so a root within it counts as its own.

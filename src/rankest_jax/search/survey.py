@@ -22,9 +22,9 @@ def survey(tests: Tests, search: Search, max_rank: int) -> Survey:
         ends = exact_ends(tests, found.roots, found.best, targets, max_rank, joint=True)
         others = found.roots.point[found.roots.modes(found.best)]
     low, high = np.clip(ends.limits, *tests.space.box) if ends.exist else tests.space.near(None)
-    centre = found.descent.point if found.descent.is_found else (low + high) / 2
+    centre = found.optimum.point if found.optimum.is_found else (low + high) / 2
     seeds = np.vstack([np.clip(centre, low, high), others])
-    return Survey(low, high, seeds, found.descent.scale if ends.exist else np.ones(len(low)))
+    return Survey(low, high, seeds, found.optimum.scale if ends.exist else np.ones(len(low)))
 
 
 def least_ranks(
@@ -39,7 +39,7 @@ def least_ranks(
         vectors[:, held] = values
         starts = space.point(vectors)
         if search.is_by_roots:
-            box = np.where(free, space.low, starts), np.where(free, space.high, starts)
+            box = space.holding(~free, starts)
             points = descend(tests, starts, box, search.optimizer.steps, TOLERANCE).point
         else:
             options = tests, search.optimizer, search.tau

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from rankest_jax._backend.namespace import xp
 from rankest_jax._backend.types import Array, Numeric, Tree
 from rankest_jax.features.patterns import Pattern
+from rankest_jax.references._local_model import LocalModel
 from rankest_jax.references._tests import Slots, Summaries, Tests
-from rankest_jax.search.approximate import covariance
 from rankest_jax.search.diagnosis import ABSENT, examine
 
 
@@ -41,7 +41,7 @@ def verdict_at(tests: Tests, point: Array) -> Verdict:
         failed_share=summaries.failed_share[0],
         worst=xp.asarray(worst),
         is_by_order=xp.asarray(is_by_order),
-        covariance=covariance(context) if is_score else None,
+        covariance=_covariance(context) if is_score else None,
     )
 
 
@@ -75,3 +75,15 @@ def _places(surprises: Array, valid: Array) -> Array:
     """How many slots lie below each, plus a fraction that settles ties between two such orders."""
     below = xp.searchsorted(xp.sort(xp.where(valid, surprises, -xp.inf)), surprises)
     return below + 0.5 + xp.arctan(surprises / 10) / xp.pi
+
+
+def _covariance(local: LocalModel) -> Array:
+    """Of the estimate, in the coordinates of `Space`, from the one member of its local model."""
+    (basis, r_factor), own = local.factors, local.own
+    # The extras helped to set the weights, so their scores are smaller than a new data set's.
+    share = own.misfit / xp.maximum(local.freedom, 1)[:, None]
+    scores = own.score / xp.maximum(1 - share, 0.3)[..., None]
+    spread = scores.mT @ scores / xp.maximum(local.usable.sum() - 1, 1)
+    flat = xp.eye(r_factor.shape[1]) - basis.mT @ basis
+    inverse = xp.linalg.inv(r_factor)
+    return (inverse @ (spread + flat) @ inverse.mT)[0]

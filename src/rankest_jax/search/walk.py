@@ -10,8 +10,8 @@ from typing import NamedTuple, Self
 from rankest_jax._backend.algebra import matvec, squared_norm
 from rankest_jax._backend.namespace import select, xp
 from rankest_jax._backend.types import Array
-from rankest_jax.references._aiming import nuisance_cost
-from rankest_jax.search.readings import Frame, Reading
+from rankest_jax.search.frame import Frame
+from rankest_jax.search.readings import Reading, Statistic
 from rankest_jax.simulation.runs import Runs
 
 _MOST_TESTS, _MOST_RESTARTS = 24, 1
@@ -108,10 +108,10 @@ class _Proposal(NamedTuple):
 
 
 def advance(
-    runs: Runs, last: Walk, reading: Reading, height: Array, distance: Array, joint: bool
+    runs: Runs, last: Walk, reading: Reading, height: Array, distance: Array, statistic: Statistic
 ) -> Walk:
-    """Take in the `reading` at `last.point`. It is of the `joint` test, or an aimed one."""
-    here, is_side = _place(runs, last, reading, height, distance, joint), last.phase != _OUTWARD
+    """Take in the `reading` at `last.point`."""
+    here, is_side = _place(runs, last, reading, height, distance, statistic), last.phase != _OUTWARD
     # A side that reaches much further becomes the start of a new way outward.
     from_side = height - xp.clip(here.gap / (last.slope + 1e-30), -distance / 2, distance)
     restart = is_side & (from_side > last.edge + _WORTHWHILE * distance)
@@ -131,11 +131,11 @@ def advance(
 
 
 def _place(
-    runs: Runs, last: Walk, reading: Reading, height: Array, distance: Array, joint: bool
+    runs: Runs, last: Walk, reading: Reading, height: Array, distance: Array, statistic: Statistic
 ) -> _Place:
     # To one side, and after a restart, the other parameters are off their best fit on purpose.
     across = select((last.phase != _OUTWARD) | (last.restarts > 0), 0, reading.across)
-    recoverable = _recoverable(runs, reading.frame, across, joint)
+    recoverable = _recoverable(runs, reading.frame, across, statistic)
     radius = xp.clip(xp.sqrt(reading.threshold), *_RADII)
     gap = xp.sqrt(xp.maximum(reading.value - recoverable, 0)) - xp.sqrt(reading.threshold)
     gap = xp.clip(xp.where(xp.isnan(gap), -radius, gap), -radius, 3 * radius)
@@ -145,11 +145,11 @@ def _place(
     return _Place(reading, height, distance, across, gap, radius, is_settled)
 
 
-def _recoverable(runs: Runs, frame: Frame, across: Array, joint: bool) -> Array:
+def _recoverable(runs: Runs, frame: Frame, across: Array, statistic: Statistic) -> Array:
     """How much of Z an allowed move across the aim would take away."""
     shift = matvec(frame.r_factor, frame.moved(runs, across[:, None])[:, 0] - frame.point)
     squares = squared_norm(xp.stack([across, across - shift]))
-    before, after = squares if joint else nuisance_cost(squares, across.shape[1] - 1)
+    before, after = statistic.cost(squares)
     return xp.maximum(before - after, 0)
 
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from rankest_jax._backend.frames import as_numbers, columns_of, is_frame
-from rankest_jax._backend.inputs import check_precision, gathered
+from rankest_jax._backend.inputs import check_precision, on_one_device
 from rankest_jax._backend.types import Tree
 
 
@@ -60,7 +60,7 @@ def _converted(leaf: Any, name: str) -> Any:
     if is_frame(leaf):
         return {k: _converted(v, f"{name}[{k!r}]") for k, v in columns_of(leaf, name).items()}
     if isinstance(leaf, jax.Array) or not hasattr(leaf, "__array__"):
-        return gathered(leaf)
+        return on_one_device(leaf)
     # A copy, so that the model stays as it was built.
     array = np.array(as_numbers(leaf, name))
     check_precision(array, name)

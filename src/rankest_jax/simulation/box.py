@@ -111,10 +111,8 @@ class Box:
         if label in self.layout.names:
             return self.ranges[label]
         place = self.coding.labels.index(label)
-        entry, ends = (
-            self.coding.entries[self.coding.free[place]],
-            (self.low[place], self.high[place]),
-        )
+        entry = self.coding.entries[self.coding.free[place]]
+        ends = (self.low[place], self.high[place])
         if entry.period:
             return Circle(entry.origin, entry.origin + entry.period)
         return Integer(*ends) if entry.is_integer else ends

@@ -21,7 +21,7 @@ from rankest_jax._backend.types import Array, Tree, TreeDef
 from rankest_jax.simulation import ragged
 from rankest_jax.simulation.parts import Part, matched
 from rankest_jax.simulation.ragged import Ragged
-from rankest_jax.simulation.rough import excerpt
+from rankest_jax.simulation.rough import excerpt, grid_of, turned
 
 
 class Table(NamedTuple):
@@ -33,13 +33,17 @@ class Table(NamedTuple):
 
     @property
     def rows(self) -> int:
-        return self.shape[0] if self.shape else 1
+        return grid_of(self.shape)[0]
 
     def of(self, samples: Array) -> Array:
         if self.start is None:
             return samples
         cells = samples[..., self.start : self.start + math.prod(self.shape)]
         return cells.reshape(samples.shape[:-1] + self.shape)
+
+    def values(self, samples: Array) -> Array:
+        """(..., columns, rows)."""
+        return turned(self.of(samples), self.shape)
 
 
 @jax.tree_util.register_static
@@ -130,10 +134,8 @@ class Output:
             cells, start = table.of(samples).reshape(*stack, rows, -1), 0
             for place in own:
                 stop = start + self.parts[place].grid[1]
-                found[place], start = (
-                    self.parts[place].restored(cells[..., start:stop], stack),
-                    stop,
-                )
+                found[place] = self.parts[place].restored(cells[..., start:stop], stack)
+                start = stop
         tail = itertools.batched(self._stretches[len(self.tables) :], 2, strict=True)
         for place, (count, values) in zip(self._ragged, tail, strict=True):
             length = count.of(samples).reshape(stack)

@@ -1,7 +1,6 @@
 """One array or table of a simulator's output, and finding it in a run or in the data."""
 
 import dataclasses
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,11 +16,12 @@ from rankest_jax._backend.inputs import (
     as_real_parts,
     check_size,
     float_type,
-    gathered,
     is_traced,
+    on_one_device,
 )
 from rankest_jax._backend.types import Array, ArrayLike, Tree
 from rankest_jax.simulation.ragged import Ragged
+from rankest_jax.simulation.rough import grid_of
 
 _GAP = (
     'If gaps arose whatever the values were, give missing="drop". If a value is missing for being '
@@ -55,8 +55,7 @@ class Part:
     @property
     def grid(self) -> tuple[int, int]:
         """The rows and the columns of those."""
-        rows, *others = self.floats.shape or (1,)
-        return rows, math.prod(others)
+        return grid_of(self.floats.shape)
 
     def restored(self, floats: Any, stack: tuple[int, ...] = ()) -> Any:
         """The inverse of taking the `floats`, for a `stack` of runs."""
@@ -80,7 +79,7 @@ class Part:
         array = (
             self.labels.arrange(data, what)
             if any(Labels.of(data))
-            else as_array(gathered(data), what)
+            else as_array(on_one_device(data), what)
         )
         array = self._shaped(array if is_traced(array) else np.asarray(array), what)
         if not is_traced(array):

@@ -50,10 +50,8 @@ def tables(xp: Any, values: Array, length: Array) -> list[Array]:
     """From (runs, rows, columns): the count with the spacing of the first column, its counts in
     bins as a series, and the distribution of each column."""
     inside = xp.arange(values.shape[1]) < length[:, None]
-    count, padded = (
-        length.astype(values.dtype)[:, None],
-        xp.where(inside[..., None], values, xp.inf),
-    )
+    count = length.astype(values.dtype)[:, None]
+    padded = xp.where(inside[..., None], values, xp.inf)
     first, *others = (
         xp.where(inside, xp.sort(column, axis=1), 0) for column in xp.moveaxis(padded, 2, 0)
     )

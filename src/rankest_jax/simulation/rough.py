@@ -29,10 +29,15 @@ class Rough(NamedTuple):
     """Correlations with earlier rows, scaled to a variance of about 1 if rows are independent."""
 
 
+def grid_of(shape: tuple[int, ...]) -> tuple[int, int]:
+    """The rows and the columns of a sample. Axis 0 counts rows."""
+    return shape[0] if shape else 1, math.prod(shape[1:])
+
+
 def turned(samples: Array, shape: tuple[int, ...]) -> Array:
     """Samples of that `shape` with each column as a vector: (..., columns, rows)."""
     front = samples.shape[: samples.ndim - len(shape)]
-    return samples.reshape(*front, shape[0] if shape else 1, math.prod(shape[1:])).mT
+    return samples.reshape(*front, *grid_of(shape)).mT
 
 
 def excerpt(samples: Array, shape: tuple[int, ...]) -> Array:

@@ -4,13 +4,10 @@ Each run has a number, from which and the key its own key is made. No key depend
 runs have the members along axis 0, and further axes as the caller likes.
 """
 
-import contextlib
 import copy
-import dataclasses
 import functools
 import itertools
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -22,10 +19,11 @@ from rankest_jax._backend import blocking
 from rankest_jax._backend.autodiff import derivative_of, frozen, in_any_batch_member
 from rankest_jax._backend.compiled import SHARED, Compiled
 from rankest_jax._backend.keys import key_from_words, numbered_keys
-from rankest_jax._backend.loops import Exhausted, in_groups
+from rankest_jax._backend.loops import in_groups
 from rankest_jax._backend.namespace import is_on_host, rows_of, select, working_type, xp
-from rankest_jax._backend.sharding import device_count, shared
+from rankest_jax._backend.sharding import device_count, sharded
 from rankest_jax._backend.types import Array, Tree
+from rankest_jax.simulation.budget import Budget
 from rankest_jax.simulation.gaps import Gaps
 from rankest_jax.simulation.model import Model
 from rankest_jax.simulation.output import Table
@@ -39,34 +37,6 @@ ATTEMPTS = 10
 """How often a run is tried before it is given up."""
 # So many runs share the work that depends on θ alone. More would waste a search's single runs.
 _SHARING = 60
-
-
-@dataclasses.dataclass
-class Budget:
-    """The count of an eager call's runs."""
-
-    limit: float = math.inf
-    on_runs: Callable[[int], object] = lambda count: None
-    used: int = 0
-    is_spent: bool = False
-    is_counted: bool = True
-    """False once a compiled loop has made runs of its own."""
-
-    @contextlib.contextmanager
-    def holding_back(self, count: int) -> Iterator[None]:
-        self.limit -= count
-        try:
-            yield
-        finally:
-            self.limit += count
-
-    def spend(self, count: int) -> None:
-        """Once one batch is refused all later ones are too, so that the search winds down."""
-        self.is_spent |= self.used + count > self.limit
-        if self.is_spent:
-            raise Exhausted
-        self.used += count
-        self.on_runs(count)
 
 
 class Draws(NamedTuple):
@@ -285,9 +255,9 @@ def _zero_if_failed(samples: Array, gaps: Gaps | None) -> tuple[Array, Array]:
 def _simulate(mesh: Mesh | None, common: Tree, batch: Tree) -> tuple[jax.Array, jax.Array]:
     (simulator, words, gaps), (numbers, vectors, *_) = common, batch
     if vectors.ndim == 1:
-        samples = shared(lambda numbers: simulator(words, numbers, vectors), numbers, mesh)
+        samples = sharded(lambda numbers: simulator(words, numbers, vectors), numbers, mesh)
     else:
-        samples = shared(lambda part: simulator(words, *part), batch, mesh)
+        samples = sharded(lambda part: simulator(words, *part), batch, mesh)
     return _zero_if_failed(samples, gaps)
 
 
@@ -295,7 +265,7 @@ def _apply_to_group(
     function: Callable[..., Tree], mesh: Mesh | None, common: Tree, group: Tree
 ) -> Tree:
     tuning, per_run = group
-    return shared(jax.vmap(lambda run: function(common, tuning, *run)), per_run, mesh)
+    return sharded(jax.vmap(lambda run: function(common, tuning, *run)), per_run, mesh)
 
 
 def _draw_traced(

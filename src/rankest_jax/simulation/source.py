@@ -39,10 +39,8 @@ class JaxSimulator:
 
     def __call__(self, words: Array, numbers: Array, vectors: Array, *_: Array) -> jax.Array:
         """A sample for each number and row of `vectors`, which may be one θ for all."""
-        keys, axes = (
-            numbered_keys(key_from_words(words), numbers),
-            (0, 0 if vectors.ndim > 1 else None),
-        )
+        keys = numbered_keys(key_from_words(words), numbers)
+        axes = (0, 0 if vectors.ndim > 1 else None)
         return self.output.packed(jax.vmap(self._floats, axes)(keys, vectors))
 
     def _floats(self, key: Key, vector: Array) -> list[Any]:

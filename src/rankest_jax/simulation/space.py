@@ -61,6 +61,10 @@ class Space(NamedTuple):
     def box(self) -> tuple[Array, Array]:
         return self.low, self.high
 
+    def holding(self, is_held: Array, points: Array) -> tuple[Array, Array]:
+        """The box, with those coordinates held where the `points` have them."""
+        return xp.where(is_held, points, self.low), xp.where(is_held, points, self.high)
+
     def point(self, vector: Array) -> Array:
         distance = xp.where(self.sign == 0, 1, xp.maximum(abs(vector - self.anchor), 1e-37))
         plain = xp.where(self.is_line, xp.arcsinh(vector), vector)
