@@ -41,7 +41,12 @@ def run_all(is_quick):
     found = {}
     for name, (call, tolerance) in calls.items():
         first, result = timed(call)
-        found[name] = first, seconds(call), np.float64(result), tolerance
+        found[name] = (
+            first,
+            np.median([seconds(call) for _ in range(3)]),
+            np.float64(result),
+            tolerance,
+        )
     return found
 
 
@@ -54,8 +59,8 @@ def devices(_, run):
     for name, (first, later, result, tolerance) in run_all(run.is_quick).items():
         _, alone, expected, _ = core[name]
         difference = float(abs(result - expected).mean())
-        agreement = f"{difference:.2g}" + (", too large" if difference > tolerance else "")
-        yield name, alone, first, later, times(alone / later), agreement
+        assert difference <= tolerance, f"{name} differs from the CPU's by {difference:.2g}."
+        yield name, alone, first, later, times(alone / later), f"{difference:.2g}"
 
 
 @table(

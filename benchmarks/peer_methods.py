@@ -12,7 +12,7 @@ import warnings
 
 import jax
 import numpy as np
-from tasks.in_numpy import IN_NUMPY
+from tasks.in_numpy import CONSTRAINTS, IN_NUMPY
 lazy import estimagic
 lazy import optimagic
 lazy import pyabc
@@ -25,9 +25,9 @@ SHARES = [0.5, 0.025, 0.975]
 GENERATIONS = {"g_and_k": 20}
 
 
-def is_allowed(model, theta):
-    """MA(2)'s constraint in NumPy, since a call of JAX would cost the peers time."""
-    return model.constraint is None or abs(theta["theta1"]) < 1 + theta["theta2"]
+def is_allowed(name, theta):
+    """In NumPy, since a call of JAX would cost the peers time."""
+    return name not in CONSTRAINTS or CONSTRAINTS[name](theta)
 
 
 def abc(name, model, data, runs=None):
@@ -41,10 +41,10 @@ def abc(name, model, data, runs=None):
     class Prior(pyabc.Distribution):
         def rvs(self):
             theta = super().rvs()
-            return theta if is_allowed(model, theta) else self.rvs()
+            return theta if is_allowed(name, theta) else self.rvs()
 
         def pdf(self, theta):
-            return super().pdf(theta) * is_allowed(model, theta)
+            return super().pdf(theta) * is_allowed(name, theta)
 
     bounds = model.bounds
     run = pyabc.ABCSMC(
@@ -69,7 +69,7 @@ def trained_npe(name, model, runs=10_000):
     (simulate, summarise), rng, box = IN_NUMPY[name], np.random.default_rng(0), model.box
     torch.manual_seed(0)
     vectors = rng.uniform(box.low, box.high, (3 * runs, box.size))
-    vectors = vectors[np.broadcast_to(is_allowed(model, box.layout.unflatten(vectors)), 3 * runs)]
+    vectors = vectors[np.broadcast_to(is_allowed(name, box.layout.unflatten(vectors)), 3 * runs)]
     vectors = vectors[:runs]
     summaries = np.array([summarise(simulate(rng, box.layout.unflatten(v))) for v in vectors])
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), quiet():

@@ -6,10 +6,8 @@ import jax
 import numpy as np
 import peer_methods
 from harness import key_of, listed, table, timed
-from precision import covers
+from precision import covers, fitted
 from tasks import TASKS, built
-
-import rankest_jax as rk
 
 MODELS = "normal", "g_and_k", "ma2"
 RUNS = 1000, 3000, 10_000, 30_000, 100_000
@@ -22,12 +20,11 @@ def job_of(name, number):
     return key, np.float64(built(name)[1](key))
 
 
-def ours(model, key, data, **options):
-    result = rk.fit(key, model, data, progress=False, **options)
-    return result.vector, result.low, result.high
+def ours(name, key, data, **options):
+    return fitted(key, built(name)[0], data, TASKS[name].truth, **options).rows
 
 
-def figures(name, results):
+def accuracy(name, results):
     """Cells for the RMSE, the mean width and the coverage. A missing interval does not cover."""
     rows, truth = np.array(results), TASKS[name].truth
     rmse, widths = np.nanmean((rows[:, 0] - truth) ** 2, 0) ** 0.5, rows[:, 2] - rows[:, 1]
@@ -45,8 +42,8 @@ def methods(name):
             return result.params, *result.ci()
 
     return {
-        "`fit`": functools.partial(ours, model),
-        "`exact=False`": functools.partial(ours, model, exact=False),
+        "`fit`": functools.partial(ours, name),
+        "`exact=False`": functools.partial(ours, name, exact=False),
         "sbi": lambda key, data: trained()(data),
         "pyABC": lambda key, data: peer_methods.abc(name, model, data)[0],
         "estimagic": moments,
@@ -70,12 +67,12 @@ def peers(name, run):
         jax.clear_caches()
         own = jobs[: ABC_REPEATS if method == "pyABC" else None]
         (first, *later), results = zip(*(timed(analyse, *job) for job in own), strict=True)
-        yield f"`{name}`", method, len(own), first, np.mean(later), *figures(name, results)
+        yield f"`{name}`", method, len(own), first, np.mean(later), *accuracy(name, results)
 
 
 def our_trial(case, number):
     name, runs = case
-    return np.array(ours(built(name)[0], *job_of(name, number), max_simulations=runs))
+    return ours(name, *job_of(name, number), max_simulations=runs)
 
 
 def abc_trial(case, number):
@@ -104,4 +101,4 @@ def by_runs(case, run):
         "pyABC": run.repeat(abc_trial, setting),
     }
     for method, results in found.items():
-        yield f"`{name}`, {int(runs):,}", method, *figures(name, results)
+        yield f"`{name}`, {int(runs):,}", method, *accuracy(name, results)

@@ -9,7 +9,7 @@ import numpy as np
 from harness import key_of, listed, table, timed
 from scipy import stats
 from tasks import FURTHER, KINDS, NO_LIKELIHOOD, STRUCTURED, TASKS, TEXTBOOK, UNSEEN, built
-from tasks.in_numpy import IN_NUMPY
+from tasks.in_numpy import CONSTRAINTS, IN_NUMPY
 from tasks.structured import LAYOUTS
 
 import rankest_jax as rk
@@ -168,9 +168,8 @@ def real_data(name, run):
 def layout_trial(layout, number):
     """The estimates from two keys. One key gives the same data in every layout."""
     (model, simulate), key = built(f"slopes_{layout}"), key_of(number, seed=4)
-    return np.array(
-        [rk.estimate(own, model, simulate(key)).vector for own in jax.random.split(key)]
-    )
+    data = simulate(key)
+    return np.array([rk.estimate(own, model, data).vector for own in jax.random.split(key)])
 
 
 @table("Layout", "With another key, and the layout", "Difference", repeats=50)
@@ -185,8 +184,9 @@ def layouts(_, run):
 
 @functools.lru_cache(maxsize=2)
 def in_numpy(name):
-    constraint = (lambda t: abs(t["theta1"]) < 1 + t["theta2"]) if name == "ma2" else None
-    return rk.Model.from_numpy(IN_NUMPY[name][0], built(name)[0].bounds, constraint=constraint)
+    return rk.Model.from_numpy(
+        IN_NUMPY[name][0], built(name)[0].bounds, constraint=CONSTRAINTS.get(name)
+    )
 
 
 def budget_trial(name, number):
@@ -214,113 +214,3 @@ def budgets(name, run):
     rmse, coverage, _, width = figures(TASKS[name].truth, outcomes, yardsticks)
     runs = (f"{np.median(own):,.0f}; {own.max():,}" for own in counts)
     yield f"`{name}`", *runs, f"{len(outcomes)} of {len(found)}", rmse, coverage, width
-
-
-def anywhere(model, number):
-    """An allowed θ, uniform in the coordinates that the search uses."""
-    points = np.random.default_rng(number).random((100, model.box.size), np.float32)
-    thetas = (jax.device_get(model.from_unit(point)) for point in points)
-    return next(theta for theta in thetas if model.allows(model.box.layout.flatten(theta)))
-
-
-def mode_trial(name, number):
-    """Whether a fit holds the estimate of a search from the truth, and whether it is `ok`.
-
-    Approximate ends come from the same modes and are narrower, so they are tried first.
-    """
-    model, key = built(name)[0], key_of(number, seed=1)
-    inputs = key, model, model.simulate(key, truth := anywhere(model, number))
-    local = jax.device_get(rk.estimate(*inputs, init=truth, progress=False))
-    for exact in (False, True):
-        outcome = fitted(*inputs, local.vector, exact=exact)
-        if is_right := not local.ok or (covers(outcome.rows, local.vector).all() and outcome.ok):
-            break
-    return is_right, outcome.ok
-
-
-@table("Models", "Right mode", "Wrong, yet `ok`", "Wrong, and not `ok`", repeats=25)
-def modes(_, run):
-    names = UNSTRUCTURED[: 1 if run.is_quick else None]
-    found = {name: np.array(trials) for name, trials in run.repeat_each(mode_trial, names).items()}
-
-    def wrong(ok):
-        counts = {name: (~own[:, 0] & (own[:, 1] == ok)).sum() for name, own in found.items()}
-        return ", ".join(f"{count} of `{name}`" for name, count in counts.items() if count) or 0
-
-    right = sum(own[:, 0].sum() for own in found.values())
-    yield len(names), f"{right} of {len(names) * run.repeats}", wrong(True), wrong(False)
-
-
-def rank_trial(case, number):
-    """The ranks at the truth: at the usual size, and in a second trial at 5 rows."""
-    name, repeats = case
-    task = TASKS[name]
-    model = task.make(5) if number else task.make()
-    study = rk.coverage(
-        jax.random.key(2), model, task.theta(model), repeats=repeats, m=M, progress=False
-    )
-    return np.asarray(study.ranks)
-
-
-@table("Model", "Usual n", "n = 5", cases=UNSTRUCTURED, repeats=300)
-def uniformity(name, run):
-    found = run.repeat(rank_trial, (name, run.repeats), 1 if name in FURTHER else 2)
-    cells = [f"{uniform_pvalue(ranks)}, {np.mean(ranks < M):.1%}" for ranks in found]
-    yield f"`{name}`", *[*cells, ""][:2]
-
-
-def area_trial(name, number, points=10, margin=0.75):
-    """The areas of the 95% region and of the likelihood ratio's.
-
-    The grid is shifted at random, which makes its count an unbiased measure.
-    """
-    task, (model, simulate), key = TASKS[name], built(name), key_of(number, seed=6)
-    data, rng, grid = simulate(key), np.random.default_rng(number), {}
-    for label, (low, high) in rk.fit(key, model, data).intervals.items():
-        shares = (np.arange(points) + rng.random()) / points * (1 + 2 * margin) - margin
-        grid[label] = low + (high - low) * shares
-    own = float(rk.region(key, model, data, grid=grid, progress=False).volume)
-    first, second = (np.linspace(axis[0], axis[-1], 101) for axis in grid.values())
-    heights = np.array([[task.log_likelihood((a, b), data) for a in first] for b in second])
-    inside = heights >= np.nanmax(heights) - stats.chi2.ppf(0.95, 2) / 2
-    return own, inside.sum() * (first[1] - first[0]) * (second[1] - second[0])
-
-
-@table("Model", "Data sets", "Area ratio", cases=["normal"], repeats=100)
-def areas(name, run):
-    own, best = np.mean(run.repeat(area_trial, name), 0)
-    yield f"`{name}`", run.repeats, f"{own / best:.2f}"
-
-
-_OPTIMIZERS = "kiefer_wolfowitz", "spsa", "gradient"
-
-
-@functools.cache
-def _optimizer(name):
-    return getattr(rk.optimizers, name)()
-
-
-def optimizer_trial(case, number):
-    """Whether the rank is no worse than the truth's: from the box alone, and from a random θ."""
-    name, optimizer = case.split("/")
-    (model, simulate), key = built(name), key_of(number, seed=0)
-    options = {"m": 10 * model.box.size, "reference": rk.references.mmd(rk.kernels.rbf(1.0))}
-    inputs = key, model, simulate(key)
-    at_truth = rk.rank(*inputs, TASKS[name].theta(model), **options)
-    return [
-        bool(
-            rk.estimate(*inputs, optimizer=_optimizer(optimizer), init=init, **options).rank
-            <= at_truth
-        )
-        for init in (None, anywhere(model, number))
-    ]
-
-
-@table(
-    *("Example and optimiser", "From the box alone", "From a random `init`"),
-    cases=[f"{name}/{method}" for name in ("exponential", "normal") for method in _OPTIMIZERS],
-    repeats=100,
-)
-def optimizers(case, run):
-    counts = np.sum(run.repeat(optimizer_trial, case), 0)
-    yield f"`{case.replace('/', '`, `')}`", *(f"{count} of {run.repeats}" for count in counts)

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import hashlib
 import multiprocessing
 import os
 import platform
@@ -17,8 +18,12 @@ import mmd  # noqa: F401
 import peers  # noqa: F401
 import precision  # noqa: F401
 import questions  # noqa: F401
+import regions  # noqa: F401
+import searches  # noqa: F401
 import speed  # noqa: F401
 from harness import TABLES, Run, processes, text
+
+import rankest_jax
 
 PAGE = Path(__file__).parent.parent / "docs/benchmarks.md"
 QUICK_REPEATS = 2
@@ -65,14 +70,15 @@ def measured(table, cases, run):
 
 
 def rewrite(name, rows, is_whole, repeats):
-    """A row takes the place of those with its first cell."""
+    """A row takes the place of those with its first cell. If others stay, so does their caption."""
     page, titles = PAGE.read_text(), TABLES[name].titles
-    found = re.search(rf"<!-- {name} -->\n((?:\|.*\n)*)(?:\n<sub>.*\n)?", page)
+    found = re.search(rf"<!-- {name} -->\n((?:\|.*\n)*)(?:\n(<sub>.*)\n)?", page)
     old, new = (by_first_cell(part) for part in (found[1].splitlines()[2:], rows))
     kept = new if is_whole else old | new
     lines = [line(titles), line(["---"] * len(titles)), *(*part for part in kept.values())]
     command = f"python benchmarks/run.py {name}" + (f" --repeats {repeats}" if repeats else "")
-    block = "\n".join([f"<!-- {name} -->", *lines, "", f"<sub>`{command}`: {machine()}</sub>\n"])
+    caption = found[2] if len(kept) > len(new) else f"<sub>`{command}`: {machine()}</sub>"
+    block = "\n".join([f"<!-- {name} -->", *lines, "", caption, ""])
     PAGE.write_text(page[: found.start()] + block + page[found.end() :])
 
 
@@ -95,11 +101,21 @@ def workers(count):
     return processes(count, initializer=functools.partial(take_a_core, cores))
 
 
+def claim(store):
+    """Refuses a store whose repeats came from other code."""
+    files = sorted(Path(rankest_jax.__file__).parent.rglob("*.py"))
+    digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    store.mkdir(parents=True, exist_ok=True)
+    if (mark := store / "source").exists() and mark.read_text() != digest:
+        raise SystemExit(f"The package has changed since {store} was filled. Empty it.")
+    mark.write_text(digest)
+
+
 def main():
     options = parsed()
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     if options.store:
-        options.store.mkdir(parents=True, exist_ok=True)
+        claim(options.store)
     print(machine())
     for name, _, chosen in (request.partition(":") for request in options.names or TABLES):
         table = TABLES[name]

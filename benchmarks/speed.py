@@ -191,8 +191,11 @@ def regression(size):
     return f"ok={result.ok}; {ratios.min():.2f} to {ratios.max():.2f}× the textbook's widths"
 
 
+LARGE = {job.__name__: job for job in (long_mmd, fine_grid, regression)}
+
+
 def measured(job, size):
-    spent, outcome = timed(globals()[job], size)
+    spent, outcome = timed(LARGE[job], size)
     return spent, peak_gigabytes(), outcome
 
 

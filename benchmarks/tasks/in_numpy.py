@@ -63,3 +63,4 @@ IN_NUMPY = {
     "wrapped_cauchy": (wrapped_cauchy, mean_direction),
     "zero_inflated": (zero_inflated, mean_and_zeros),
 }
+CONSTRAINTS = {"ma2": lambda theta: abs(theta["theta1"]) < 1 + theta["theta2"]}
