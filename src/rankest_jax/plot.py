@@ -197,7 +197,7 @@ def _part_place(output: Output, part: Any) -> int:
 
 
 def _rows_kind(model: Model, theta: Theta, part: Part) -> str:
-    table = [(own.shape or (1,))[0] for own in model.output.tables].index(part.grid[0])
+    table = [own.rows for own in model.output.tables].index(part.grid[0])
     with on_host():
         return model.stated_rows or model.rows_at(_checks.check_theta(model, theta)[None], table)
 

@@ -63,6 +63,15 @@ def test_both_modes_of_a_mixture_are_found_and_named(width):
     assert stats.binomtest(found, 15, 0.98, alternative="less").pvalue > oracles.FALSE_ALARM
 
 
+def test_a_mode_that_rests_on_few_cells_is_not_passed_over():
+    # The outbreak may have peaked before the second count or after it.
+    model, data = rk.models.sir(), np.array([0, 318, 54, 1, 0, 0, 0, 0, 0, 0])
+    for key in jax.random.split(KEY, 6):
+        result = rk.fit(key, model, data, exact=False)
+        low, high = result.intervals["beta"]
+        assert result.modes > 1 and low < 0.98 and high > 1.9
+
+
 def test_huge_bounds_give_the_plain_answer():
     data = 1 + stats.norm.ppf((np.arange(50) + 0.5) / 50)
     model = rk.Model(lambda key, t: t["mu"] + jax.random.normal(key, (50,)), {"mu": (-1e9, 1e9)})
