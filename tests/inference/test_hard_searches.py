@@ -67,9 +67,9 @@ def test_a_mode_that_rests_on_few_cells_is_not_passed_over():
     # The outbreak may have peaked before the second count or after it.
     model, data = rk.models.sir(), np.array([0, 318, 54, 1, 0, 0, 0, 0, 0, 0])
     for key in jax.random.split(KEY, 6):
-        result = rk.fit(key, model, data, exact=False)
-        low, high = result.intervals["beta"]
-        assert result.modes > 1 and low < 0.98 and high > 1.9
+        low, high = rk.fit(key, model, data).intervals["beta"]
+        for theta in ({"beta": 0.978, "gamma": 0.191}, {"beta": 1.92, "gamma": 0.122}):
+            assert rk.pvalue(key, model, data, theta) > 0.05 and low < theta["beta"] < high
 
 
 def test_huge_bounds_give_the_plain_answer():
