@@ -51,7 +51,7 @@ def test_a_root_where_parameters_have_no_effect_loses_to_one_that_fits(order):
         )
         for slopes, surprise in [([70.0, 2000, 50, 60], 2.5), ([0.1, 0.1, 0.1, 60], 0.5)]
     ]
-    search = roots._Search(roots.no_roots(np.zeros((2, 4)), steps=1), 0, 0, 0, None, True)
+    search = roots._Attempts(roots.no_roots(np.zeros((2, 4)), steps=1), 0, 0, 0, None, True)
     for place in order:
         search = roots._with_root(search, found[place], has_init=False)
     assert order[search.best] == 0
