@@ -5,6 +5,7 @@ lie along axis 0 of every array.
 """
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -62,7 +63,11 @@ def iterate[State](step: Callable[..., State], state: State, *fixed: Tree, limit
     if not is_on_host():
 
         def on_group(group: Tree) -> State:
-            return loop(lambda last: select(last.going, step(last, *group[1]), last), group[0])
+            first, own = group
+            whole = functools.partial(loop, lambda last: select(last.going, step(last, *own), last))
+            # XLA lifts what depends on `fixed` alone out of a loop, even one that makes no step.
+            is_wanted = in_any_batch_member(_any_going(first))
+            return jax.lax.cond(is_wanted, whole, lambda same: same, first)
 
         return map_batches(on_group, _arrays((state, fixed)), limit)
 
