@@ -72,6 +72,14 @@ def test_a_budget_gives_exact_ends_or_approximate_ones_or_the_best_estimate_so_f
     assert np.isnan(within(5).theta["a"])
 
 
+def test_a_budget_that_is_too_small_for_any_ends_goes_to_the_estimate():
+    truth, bounds = np.array([1.0, -2, 3, 0]), {"a": (np.full(4, -5), 5)}
+    model = rk.Model.from_numpy(lambda rng, t: t["a"] + rng.normal(size=(50, 4)), bounds)
+    result = rk.fit(KEY, model, truth + NOISE[:, None], max_simulations=900)
+    assert result.status == Status.OUT_OF_BUDGET and np.isnan(result.low).all()
+    np.testing.assert_allclose(result.theta["a"], truth, atol=0.5)
+
+
 def test_an_estimate_takes_few_runs():
     model = model_of(shifted_noise)
     counts = [rk.estimate(key, model, 2 + NOISE).simulations for key in jax.random.split(KEY, 9)]

@@ -7,6 +7,7 @@ from rankest_jax.references._tests import Tests
 from rankest_jax.search import approximate
 from rankest_jax.search.ends import exact_ends
 from rankest_jax.search.estimate import Found, Search, find
+from rankest_jax.search.linearisation import FEWEST_RUNS
 from rankest_jax.search.projection import projected_ends
 from rankest_jax.search.targets import Ends, Targets
 
@@ -23,7 +24,8 @@ def find_intervals(
     steps = targets.ends * approximate.STEPS
     all_modes = budget.limit > (targets.ends + _ENDS_FOR_MODES + 1) * end_cost
     all_modes &= exact or tests.model.python_simulator is None
-    reserve = steps * approximate.FEWEST_RUNS_PER_STEP * is_score
+    # A budget that is too small for any ends should still go to the estimate.
+    reserve = int(min(steps * approximate.FEWEST_RUNS_PER_STEP, budget.limit / 3 + 1)) * is_score
     found = find(tests, search, all_modes, reserve)
     left, none = budget.limit - budget.used, _no_ends(targets)
     if found.verdict is None:
@@ -34,7 +36,9 @@ def find_intervals(
     assert found.roots is not None
     if exact and left >= targets.ends * end_cost:
         return found, exact_ends(tests, found.roots, found.best, targets, max_rank)
-    count = int(min(left / steps, approximate.RUNS_PER_STEP))
+    if (count := int(min(left / steps, approximate.RUNS_PER_STEP))) < FEWEST_RUNS:
+        budget.is_spent = True
+        return found, none
     try:
         return found, approximate.approximate_ends(
             tests, found.roots, found.best, targets, max_rank / tests.m, count
