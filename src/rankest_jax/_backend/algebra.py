@@ -27,7 +27,7 @@ def squared_norm(vectors: Array) -> Array:
 def normalised(vectors: Array) -> tuple[Array, Array]:
     """Unit vectors, and the lengths. A zero vector stays zero."""
     length = xp.sqrt(squared_norm(vectors))
-    return vectors / xp.where(length > 0, length, 1)[..., None], length
+    return vectors / first_positive(length, 1)[..., None], length
 
 
 def diagonal_matrix(entries: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from rankest_jax import ranks
-from rankest_jax._backend.algebra import finite
+from rankest_jax._backend.algebra import finite, first_positive
 from rankest_jax._backend.compiled import SHARED
 from rankest_jax._backend.inputs import as_count, is_traced
 from rankest_jax._backend.loops import each
@@ -131,7 +131,7 @@ def _table(tests: Tests, truth: Array, fits: _Fits, succeeded: Array) -> Array:
     truth = truth + periods * finite(xp.round((fits.estimates - truth) / periods))
     errors = (fits.estimates - truth) / unit
     square, square_error = summary(errors**2)
-    rmse = xp.stack([square, square_error / 2]) / xp.sqrt(xp.where(square > 0, square, 1))
+    rmse = xp.stack([square, square_error / 2]) / xp.sqrt(first_positive(square, 1))
     covered = summary((fits.low <= truth) & (truth <= fits.high))
     scaled = summary((fits.high - fits.low) / unit), summary(errors), rmse
     return xp.stack([covered, *(unit * figure for figure in scaled)], 1)

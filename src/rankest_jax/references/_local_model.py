@@ -16,7 +16,7 @@ from rankest_jax._backend.algebra import (
 )
 from rankest_jax._backend.autodiff import frozen
 from rankest_jax._backend.namespace import masked_mean, select, xp
-from rankest_jax._backend.types import Array
+from rankest_jax._backend.types import Array, Numeric
 from rankest_jax.features.automatic import Features
 from rankest_jax.features.axes import Axes
 from rankest_jax.features.pairs import Sides
@@ -194,8 +194,12 @@ class LocalModel:
         """K for each of (members, runs), with its skewness taken out."""
         return unskewed_square(score, self.own.score, self.usable)
 
-    def value(self, parts: Parts) -> Array:
-        return self.joint(parts.score) + xp.maximum(parts.misfit - self.ceiling, 0)
+    def excess(self, misfit: Array, allowance: Numeric = 0) -> Array:
+        """Of each M over the ceiling, or over its `allowance` if that is higher."""
+        return xp.maximum(misfit - xp.maximum(self.ceiling, allowance), 0)
+
+    def value(self, parts: Parts, allowance: Numeric = 0) -> Array:
+        return self.joint(parts.score) + self.excess(parts.misfit, allowance)
 
 
 def unlikeness(whitened: Array, penalties: Array) -> Array:

@@ -43,9 +43,7 @@ def approximate_ends(
 ) -> Ends:
     """Each step takes `count` runs. The ends from other modes go by their standard errors alone."""
     deviate, statistic = NormalDist().inv_cdf((1 + level) / 2), Statistic(tests.model.box.size)
-    start, wanted, exist = starts_of(
-        roots, best, targets, statistic.weight, statistic.radius(level)
-    )
+    start, wanted, exist = starts_of(roots, best, targets, statistic, level)
     local, data_score = scored_at(tests, roots.point[best])
     data_spread = local.features.spreads(tests.data[None, None])[0]
 

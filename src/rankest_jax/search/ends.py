@@ -34,7 +34,7 @@ class Start(NamedTuple):
 
 
 def starts_of(
-    roots: Roots, best: Numeric, targets: Targets, weight: float, radius: float
+    roots: Roots, best: Numeric, targets: Targets, statistic: Statistic, level: float
 ) -> tuple[Start, Array, Array]:
     """For each root and end: the start, whether it is wanted, and whether the ends exist."""
     count, modes = targets.ends, roots.modes(best)
@@ -43,9 +43,9 @@ def starts_of(
     heights, slopes = targets.at(points)
     r_factors = xp.repeat(roots.site.r_factor, count, 0)
     frame = Frame.of(xp.repeat(points, count, 0), r_factors, slopes.reshape(-1, points.shape[1]))
-    leniency, is_near = Leniency.at(rows_of(roots.site, best), frame.aim, weight, radius)
+    leniency, is_near = Leniency.at(rows_of(roots.site, best), frame.aim, statistic, level)
     own = rows_of((leniency, is_near), best * count + xp.arange(count))
-    errors = radius * frame.aim.error.reshape(heights.shape)
+    errors = statistic.radius(level) * frame.aim.error.reshape(heights.shape)
     could_pass = heights + _MODE_REACH * errors > (heights + errors)[best]
     exist = own[1].all() & xp.isfinite(roots.site.surprise[best])
     ends = xp.tile(xp.arange(count), len(modes))
@@ -74,7 +74,7 @@ def exact_ends(
     """With `joint`, those of the joint region. If the budget runs out they are not `exact`."""
     statistic = Statistic(tests.model.box.size, joint)
     radius = statistic.radius(max_rank / tests.m)
-    start, wanted, exist = starts_of(roots, best, targets, statistic.weight, radius)
+    start, wanted, exist = starts_of(roots, best, targets, statistic, max_rank / tests.m)
 
     def step(last: Walk, start: Start) -> Walk:
         height, slopes = targets.of_ends(last.point, start.end)

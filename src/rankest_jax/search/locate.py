@@ -108,7 +108,7 @@ class _Observed(NamedTuple):
         Shares above each knot would be so alike that the regression's ridge hid their contrasts.
         """
         gaps = self.knots[:, 2:] - self.knots[:, :-2]
-        knots, rates = self.knots[:, 1:-1, None], 2 / xp.where(gaps > 0, gaps, 1)[..., None]
+        knots, rates = self.knots[:, 1:-1, None], 2 / first_positive(gaps, 1)[..., None]
         above = [
             xp.clip((values - knots[:, k]) * rates[:, k], -1, 1).mean(-1)
             for k in range(gaps.shape[1])

@@ -19,7 +19,7 @@ from rankest_jax.references._aiming import (
     squared_root,
     tilt,
 )
-from rankest_jax.references._local_model import LocalModel, unlikeness
+from rankest_jax.references._local_model import unlikeness
 from rankest_jax.references._studentising import inflation
 from rankest_jax.references._tests import Slots, Tests
 from rankest_jax.search.frame import Frame
@@ -39,8 +39,9 @@ class Leniency(NamedTuple):
     lowering: Array
 
     @classmethod
-    def at(cls, estimate: Site, aim: Aim, weight: float, radius: float) -> tuple[Self, Array]:
+    def at(cls, estimate: Site, aim: Aim, statistic: Statistic, level: float) -> tuple[Self, Array]:
         """For each end, and whether the estimate is near enough to the region to have it."""
+        weight, radius = statistic.weight, statistic.radius(level)
         scores = xp.broadcast_to(estimate.score, aim.direction.shape)
         value = xp.vecdot(scores, aim.direction) ** 2 + weight * squared_norm(aim.across(scores))
         lowering = xp.maximum(value - ((1 - ROOM) * radius) ** 2, 0) + estimate.penalty
@@ -109,7 +110,8 @@ def aimed_test(
     parts, aims = local.split(whitened), aims_at(local.factors[1], slopes)
     corrections = [learnt_correction(local, aim) for aim in aims]
     misfit = local.left_out(parts.misfit)
-    values = nuisance_terms(local, aims[0], parts.score, misfit) + _excess(local, misfit, allowance)
+    values = nuisance_terms(local, aims[0], parts.score, misfit)
+    values += local.excess(misfit, _for_data(allowance, tests.m))
     for place, (aim, correction) in enumerate(zip(aims, corrections, strict=True)):
         factors = inflation(spreads, parts.score, aim.direction, local.usable[:, : tests.m])
         side = 0 if sides is None else sides[place]
@@ -130,17 +132,16 @@ def joint_test(tests: Tests, vectors: Array, slopes: list[Array], allowance: Arr
     summaries = tests.summaries(vectors, local)
     whitened, penalties = local.read(summaries.values)
     parts = local.split(whitened)
-    values = local.joint(parts.score) + _excess(local, parts.misfit, allowance) + penalties
+    values = local.value(parts, _for_data(allowance, tests.m)) + penalties
     pvalue = tests.pvalue(summaries.slots(unlikeness(whitened, penalties)))
     return Outcome(
         summaries.slots(values), local.factors[1], parts.score[:, 0], 0 * vectors, pvalue
     )
 
 
-def _excess(local: LocalModel, misfit: Array, allowance: Array) -> Array:
-    """Of each slot's M over its ceiling, which for the data is at least the `allowance`."""
-    ceiling = xp.maximum(local.ceiling, allowance[:, None] * (np.arange(misfit.shape[1]) == 0))
-    return xp.maximum(misfit - ceiling, 0)
+def _for_data(allowance: Array, m: int) -> Array:
+    """(members, slots): each allowance at the observed slot, and none at the others."""
+    return allowance[:, None] * (np.arange(m) == 0)
 
 
 def irregular(sides: Array) -> Array:
