@@ -76,7 +76,9 @@ def trained_npe(name, model, runs=10_000):
         trainer = NPE(
             BoxUniform(*torch.Tensor(np.array([box.low, box.high]))), show_progress_bars=False
         )
-        trainer.append_simulations(torch.Tensor(vectors), torch.Tensor(summaries)).train()
+        trainer.append_simulations(torch.Tensor(vectors), torch.Tensor(summaries))
+        # sbi's default batch is 200, which with many runs takes far longer.
+        trainer.train(training_batch_size=max(200, runs // 100))
         posterior = trainer.build_posterior()
 
     def analyse(data):

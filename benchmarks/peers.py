@@ -11,8 +11,11 @@ from tasks import TASKS, built
 
 MODELS = "normal", "g_and_k", "ma2"
 RUNS = 1000, 3000, 10_000, 30_000, 100_000
-# pyABC starts anew for each data set, so where it is timed it gets only so many.
-ABC_REPEATS = 2
+# pyABC starts anew for each data set, at a millisecond a run. So it gets only so many data sets
+# where it is timed, and elsewhere only so many runs for a row.
+ABC_REPEATS, ABC_RUNS = 2, 300_000
+# Fewer data sets say something of widths alone.
+FEWEST = 10
 
 
 def job_of(name, number):
@@ -27,9 +30,11 @@ def ours(name, key, data, **options):
 def accuracy(name, results):
     """Cells for the RMSE, the mean width and the coverage. A missing interval does not cover."""
     rows, truth = np.array(results), TASKS[name].truth
-    rmse, widths = np.nanmean((rows[:, 0] - truth) ** 2, 0) ** 0.5, rows[:, 2] - rows[:, 1]
-    coverage = listed(covers(rows, truth).mean(0))
-    return listed(rmse, "#.2g"), listed(np.nanmean(widths, 0), "#.2g"), coverage
+    widths = listed(np.nanmean(rows[:, 2] - rows[:, 1], 0), "#.2g")
+    if len(rows) < FEWEST:
+        return "", widths, ""
+    rmse = np.nanmean((rows[:, 0] - truth) ** 2, 0) ** 0.5
+    return listed(rmse, "#.2g"), widths, listed(covers(rows, truth).mean(0), ".2f")
 
 
 def methods(name):
@@ -88,9 +93,9 @@ def sbi_trial(case, _):
 
 
 @table(
-    *("Model, runs", "Method", "RMSE", "Width", "Coverage"),
+    *("Model, runs", "Method", "Data sets", "RMSE", "Width", "Coverage"),
     cases=[f"{name}/{runs}" for name in MODELS for runs in RUNS],
-    repeats=40,
+    repeats=20,
 )
 def by_runs(case, run):
     name, runs = case.split("/")
@@ -98,7 +103,7 @@ def by_runs(case, run):
     found = {
         "`fit`": run.repeat(our_trial, setting),
         "sbi": run.repeat(sbi_trial, (*setting, run.repeats), 1)[0],
-        "pyABC": run.repeat(abc_trial, setting),
+        "pyABC": run.repeat(abc_trial, setting, min(run.repeats, ABC_RUNS // int(runs))),
     }
     for method, results in found.items():
-        yield f"`{name}`, {int(runs):,}", method, *accuracy(name, results)
+        yield f"`{name}`, {int(runs):,}", method, len(results), *accuracy(name, results)
