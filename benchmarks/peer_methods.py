@@ -78,7 +78,7 @@ def trained_npe(name, model, runs=10_000):
         )
         trainer.append_simulations(torch.Tensor(vectors), torch.Tensor(summaries))
         # sbi's default batch is 200, which with many runs takes far longer.
-        trainer.train(training_batch_size=max(200, runs // 100))
+        trainer.train(training_batch_size=max(200, runs // 50))
         posterior = trainer.build_posterior()
 
     def analyse(data):

@@ -5,7 +5,7 @@ import functools
 import jax
 import numpy as np
 import peer_methods
-from harness import key_of, listed, table, timed
+from harness import key_of, listed, table, timed, times
 from precision import covers, fitted
 from tasks import TASKS, built
 
@@ -56,7 +56,8 @@ def methods(name):
 
 
 @table(
-    *("Model", "Method", "Data sets", "First, s", "Later, s", "RMSE", "Width", "Coverage"),
+    *("Model", "Method", "Data sets", "First, s", "Later, s", "Over `fit`'s"),
+    *("RMSE", "Width", "Coverage"),
     cases=MODELS,
     repeats=40,
     is_timed=True,
@@ -67,12 +68,14 @@ def peers(name, run):
     import pyabc  # noqa: F401
     import sbi.inference  # noqa: F401
 
-    jobs = [job_of(name, number) for number in range(run.repeats)]
+    jobs, spent = [job_of(name, number) for number in range(run.repeats)], []
     for method, analyse in methods(name).items():
         jax.clear_caches()
         own = jobs[: ABC_REPEATS if method == "pyABC" else None]
         (first, *later), results = zip(*(timed(analyse, *job) for job in own), strict=True)
-        yield f"`{name}`", method, len(own), first, np.mean(later), *accuracy(name, results)
+        spent.append(np.mean(later))
+        timings = first, spent[-1], times(spent[-1] / spent[0])
+        yield f"`{name}`", method, len(own), *timings, *accuracy(name, results)
 
 
 def our_trial(case, number):

@@ -103,11 +103,12 @@ def workers(count):
 
 def claim(store):
     """Refuses a store whose repeats came from other code."""
-    files = sorted(Path(rankest_jax.__file__).parent.rglob("*.py"))
+    folders = Path(rankest_jax.__file__).parent, Path(__file__).parent
+    files = [*sorted(folder.rglob("*.py")) for folder in folders]
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
     store.mkdir(parents=True, exist_ok=True)
     if (mark := store / "source").exists() and mark.read_text() != digest:
-        raise SystemExit(f"The package has changed since {store} was filled. Empty it.")
+        raise SystemExit(f"The source has changed since {store} was filled. Empty it.")
     mark.write_text(digest)
 
 

@@ -1,7 +1,9 @@
 """Time and memory: through each interface, as data grows, and with simulators in Python."""
 
+import functools
 import resource
 import time
+import tracemalloc
 
 import jax
 import numpy as np
@@ -24,7 +26,7 @@ from tasks.structured import lattice_task, seasonal_task, slopes_task
 
 import rankest_jax as rk
 
-TRUTH, BATCH = {"mu": -4.0, "sigma": 3.0}, 4
+TRUTH, BATCH, ROWS = {"mu": -4.0, "sigma": 3.0}, 4, (50, 1000, 10_000)
 GRID = {"mu": np.linspace(-5, -3, 4), "sigma": np.linspace(2.5, 3.5, 4)}
 # Functions of (key, model, data). The first few have a derivative in the data.
 DIFFERENTIABLE = {
@@ -39,46 +41,80 @@ CALLS = DIFFERENTIABLE | {
     "coverage": lambda key, model, x: rk.coverage(key, model, TRUTH, repeats=16, progress=False),
     "fit": lambda *inputs: rk.fit(*inputs, progress=False),
     "profile_pvalue": lambda *inputs: rk.profile_pvalue(*inputs, {"mu": -4.0}),
-    "predict": lambda key, model, x: rk.predict(key, model, x, model.simulate),
+    "predict": lambda key, model, x: rk.predict(key, model, x, upper_quantile),
     "diagnose": lambda *inputs: rk.diagnose(*inputs, TRUTH),
 }
 
 
-def first_and_later(function, *arguments):
+def upper_quantile(_, theta):
+    return theta["mu"] + 2 * theta["sigma"]
+
+
+def normal_job(rows):
+    """The model, some keys, and a data set for each."""
+    model, keys = rk.models.normal(rows), jax.random.split(jax.random.key(0), BATCH)
+    return model, keys, jax.vmap(model.simulate, (0, None))(keys, TRUTH)
+
+
+def first_and_later(peak_bytes, function, *arguments):
     jax.clear_caches()
-    first = seconds(function, *arguments)
-    cell = f"{first:.1f} s; {text(1e3 * median_seconds(lambda: function(*arguments)))} ms"
-    if not hasattr(function, "lower"):
-        return cell
+    first, later = seconds(function, *arguments), median_seconds(lambda: function(*arguments))
+    return f"{first:.1f} s; {text(1e3 * later)} ms; {peak_bytes(function, *arguments) / 1e6:.0f} MB"
+
+
+def held_by_numpy(function, *arguments):
+    tracemalloc.start()
+    function(*arguments)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def held_by_xla(function, *arguments):
     memory = function.lower(*arguments).compile().memory_analysis()
-    return f"{cell}; {(memory.temp_size_in_bytes + memory.output_size_in_bytes) / 1e6:.0f} MB"
+    return memory.temp_size_in_bytes + memory.output_size_in_bytes
 
 
 @table(
-    *("Call, n", "Eager", "Eager, NumPy", "`jit`", "`jit(vmap)`", "`jit(grad)`"),
-    cases=[f"{name}/{rows}" for rows in (50, 1000, 10_000) for name in CALLS],
+    *("Call, n", "Simulator in JAX", "In NumPy"),
+    cases=[f"{name}/{rows}" for name in CALLS for rows in ROWS],
     is_timed=True,
 )
 def calls(case, run):
     name, rows = case.split("/")
-    model, keys = rk.models.normal(int(rows)), jax.random.split(jax.random.key(0), BATCH)
-    batch = jax.vmap(model.simulate, (0, None))(keys, TRUTH)
+    model, keys, batch = normal_job(int(rows))
     in_numpy = rk.Model.from_numpy(
         lambda rng, theta: rng.normal(theta["mu"], theta["sigma"], int(rows)), model.bounds
     )
+    measure = functools.partial(first_and_later, held_by_numpy, CALLS[name], keys[0])
+    yield f"`{name}`, {int(rows):,}", measure(model, batch[0]), measure(in_numpy, batch[0])
+
+
+# Compiling takes most of the time and hardly depends on n, so only a few calls get every size.
+_TRACED_ROWS = dict.fromkeys(CALLS, ROWS[1:2]) | dict.fromkeys(["mmd2", "sample", "rank"], ROWS)
+
+
+@table(
+    *("Call, n", "`jit`", "`jit(vmap)`", "`jit(grad)`"),
+    cases=[f"{name}/{rows}" for name, sizes in _TRACED_ROWS.items() for rows in sizes],
+    is_timed=True,
+)
+def traced(case, run):
+    name, rows = case.split("/")
+    normal, keys, batch = normal_job(int(rows))
+    model = rk.Model(normal.simulate, normal.bounds, rows="iid")
 
     def call(key, data):
         return CALLS[name](key, model, data)
 
+    def measure(function, *arguments):
+        return first_and_later(held_by_xla, jax.jit(function), *arguments)
+
     yield (
         f"`{name}`, {int(rows):,}",
-        first_and_later(call, keys[0], batch[0]),
-        first_and_later(CALLS[name], keys[0], in_numpy, batch[0]) if name != "predict" else "",
-        first_and_later(jax.jit(call), keys[0], batch[0]),
-        first_and_later(jax.jit(jax.vmap(call)), keys, batch),
-        first_and_later(jax.jit(jax.grad(call, 1)), keys[0], batch[0])
-        if name in DIFFERENTIABLE
-        else "",
+        measure(call, keys[0], batch[0]),
+        measure(jax.vmap(call), keys, batch),
+        measure(jax.grad(call, 1), keys[0], batch[0]) if name in DIFFERENTIABLE else "",
     )
 
 
@@ -106,7 +142,7 @@ def one_rank(name, run):
 
 @table(
     *("Model, verb", "Data sets", "Loop, s", "Compiling", "`jit(vmap)`, s", "Gain"),
-    cases=["normal/rank", "normal/estimate", "g_and_k/rank"],
+    cases=["normal/rank", "normal/estimate"],
     repeats=1000,
     is_timed=True,
 )
@@ -201,7 +237,7 @@ def measured(job, size):
 
 @table(
     *("Job, size", "Seconds", "Peak GB", "Outcome"),
-    cases=["regression/20", "regression/50", "fine_grid/100", "long_mmd/100000"],
+    cases=["regression/20", "regression/50", "fine_grid/100", "long_mmd/20000"],
     is_timed=True,
 )
 def large(case, run):
