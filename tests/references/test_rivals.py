@@ -57,6 +57,21 @@ def test_a_root_where_parameters_have_no_effect_loses_to_one_that_fits(order):
     assert order[search.best] == 0
 
 
+def test_a_search_leaves_an_amplitude_of_zero_that_it_met_at_the_opposite_phase():
+    angles = np.linspace(0, 6 * np.pi, 60, endpoint=False)
+    bounds = {"A": (0, 5), "phase": rk.Circle(0, 2 * np.pi)}
+    model = rk.Model.from_numpy(
+        lambda rng, t: t["A"] * np.sin(angles + t["phase"]) + rng.normal(size=60), bounds
+    )
+    design = np.column_stack([np.sin(angles), np.cos(angles)])
+    for key in KEYS:
+        noise = np.float64(model.simulate(key, {"A": 0.0, "phase": 0.0}))
+        # Least squares gives this data an amplitude of 0.65 and a phase of π/2.
+        data = noise - design @ np.linalg.lstsq(design, noise)[0] + 0.65 * np.cos(angles)
+        found = rk.estimate(key, model, data, init={"A": 0.5, "phase": 1.5 * np.pi})
+        np.testing.assert_allclose(found.vector, [0.65, np.pi / 2], atol=0.3)
+
+
 def test_a_wave_rules_out_no_wave_at_any_frequency():
     for key, frequency in zip(KEYS, [0.02, 0.2, 0.3, 0.45], strict=True):
         data = WAVE.simulate(key, {"A": 3.0, "f": 0.123, "phase": 3.0, "sigma": 1.0})

@@ -30,7 +30,7 @@ class Site(NamedTuple):
     gain: Array
     """How far the best rival gains on θ beyond chance. It is usually negative."""
     is_cornered: Array
-    """Whether it is at two or more bounds, where parameters often lose their effect."""
+    """Whether bounds may have robbed some parameter of its effect, and so trap a search."""
 
     @property
     def penalty(self) -> Array:
@@ -68,11 +68,20 @@ def linearise(tests: Tests, points: Array) -> tuple[Linearisation, Site]:
     above = valid.sum(1) * (1 - ranks.smoothed_among(distances, valid, False, None))
     surprise = xp.log(valid.sum(1) * xp.where(above > 1, 1 / above, 2 - above))
     misfit = parts.misfit[:, 0], local.ceiling[:, 0]
-    is_cornered = (abs(tests.space.to_unit(points) - 0.5) > 0.5 - 1e-5).sum(1) > 1
+    is_cornered = _is_cornered(tests.space.to_unit(points), local.factors[1])
     rival = _best_rival(tests, local, points)
     site = Site(local.factors[1], parts.score[:, 0], *misfit, surprise, *rival, is_cornered)
     damper = _damper(local, whitened[:, 0], site)
     return Linearisation(matvec(damper, whitened[:, 0]), damper @ local.jacobian, value), site
+
+
+def _is_cornered(shares: Array, r_factor: Array) -> Array:
+    """At two bounds; or at one, while some parameter's whole range is within a standard error.
+
+    An amplitude of 0 is a root for half of all phases, and no slope there leads to a better one.
+    """
+    bounds = (abs(shares - 0.5) > 0.5 - 1e-5).sum(1)
+    return bounds + (squared_norm(r_factor.mT) < 1).any(1) > 1
 
 
 def _best_rival(tests: Tests, local: LocalModel, points: Array) -> tuple[Array, Array]:

@@ -44,10 +44,17 @@ class Roots(NamedTuple):
     path: Path
 
     @property
-    def doubt(self) -> Array:
+    def objection(self) -> Array:
+        """How far the data speaks against each, on the scale of a surprise."""
         by_rival = _DOUBT_RATE * xp.maximum(self.site.gain - _DOUBTFUL, 0)
-        by_place = _TYPICAL * self.site.is_cornered
-        return self.site.surprise + by_rival + by_place + _UNCONVERGED_PENALTY * ~self.converged
+        return self.site.surprise + by_rival + _UNCONVERGED_PENALTY * ~self.converged
+
+    @property
+    def doubt(self) -> Array:
+        """That each is the best root. One in a corner may fit, and yet hide a better one: the more
+        likely so, the harder its score presses on the bounds."""
+        by_place = _TYPICAL + squared_norm(self.site.score) / 2
+        return self.objection + xp.where(self.site.is_cornered, by_place, 0)
 
     @property
     def log_information(self) -> Array:
@@ -67,7 +74,8 @@ class Roots(NamedTuple):
     def modes(self, best: Numeric) -> Array:
         """Which roots are separate places that fit about as well as the `best` one."""
         order = xp.where(xp.arange(MOST_ROOTS) == best, -1, xp.arange(MOST_ROOTS))
-        fits = self.converged & (self.doubt < xp.maximum(_REJECTED, self.doubt[best] + _BETTER))
+        limit = xp.maximum(_REJECTED, self.objection[best] + _BETTER)
+        fits = self.converged & (self.objection < limit)
         is_apart = self.apart(self.point)
         repeats = (fits | (order < 0))[:, None] & (order[:, None] < order) & ~is_apart & ~is_apart.T
         return (order < 0) | (fits & ~repeats.any(0))
