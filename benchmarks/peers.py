@@ -30,7 +30,8 @@ def ours(name, key, data, **options):
 def accuracy(name, results):
     """Cells for the RMSE, the mean width and the coverage. A missing interval does not cover."""
     rows, truth = np.array(results), TASKS[name].truth
-    widths = listed(np.nanmean(rows[:, 2] - rows[:, 1], 0), "#.2g")
+    widths = rows[:, 2] - rows[:, 1]
+    widths = "none" if np.isnan(widths).all() else listed(np.nanmean(widths, 0), "#.2g")
     if len(rows) < FEWEST:
         return "", widths, ""
     rmse = np.nanmean((rows[:, 0] - truth) ** 2, 0) ** 0.5
