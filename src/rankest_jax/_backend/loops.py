@@ -5,7 +5,6 @@ lie along axis 0 of every array.
 """
 
 import contextlib
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -64,10 +63,7 @@ def iterate[State](step: Callable[..., State], state: State, *fixed: Tree, limit
 
         def on_group(group: Tree) -> State:
             first, own = group
-            whole = functools.partial(loop, lambda last: select(last.going, step(last, *own), last))
-            # XLA lifts what depends on `fixed` alone out of a loop, even one that makes no step.
-            is_wanted = in_any_batch_member(_any_going(first))
-            return jax.lax.cond(is_wanted, whole, lambda same: same, first)
+            return loop(lambda last: select(last.going, step(last, *own), last), first)
 
         return map_batches(on_group, _arrays((state, fixed)), limit)
 
@@ -105,14 +101,18 @@ def may_hold(flags: Array | bool) -> bool:
     return isinstance(flags, jax.Array) or bool(np.any(flags))
 
 
-def only_if(flags: Array, function: Callable[[], Tree]) -> Tree:
-    """`function()`, or under a trace zeros if no flag is set. The host asks `may_hold` first."""
+def only_if(flags: Array, function: Callable[[], Tree], otherwise: Tree = 0) -> Tree:
+    """`function()`, or under a trace `otherwise` if no flag is set. The host asks `may_hold` first.
+
+    A costly loop that seldom runs needs this too. XLA lifts the work that stays the same out of a
+    loop, and does it even if the loop makes no step.
+    """
     if is_on_host():
         return function()
     function = jax.jit(function)
     blank = jax.eval_shape(function)
     is_wanted = in_any_batch_member(jnp.any(flags))
-    return jax.lax.cond(is_wanted, function, lambda: jax.tree.map(jnp.zeros_like, blank))
+    return jax.lax.cond(is_wanted, function, lambda: _like(otherwise, blank))
 
 
 def replaced(array: Array, index: Numeric, value: Array) -> Array:

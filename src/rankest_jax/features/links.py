@@ -4,7 +4,7 @@ import functools
 import math
 from typing import NamedTuple
 
-from rankest_jax._backend.loops import iterate, may_hold
+from rankest_jax._backend.loops import iterate, may_hold, only_if
 from rankest_jax._backend.namespace import select, xp
 from rankest_jax._backend.types import Array
 from rankest_jax.features.axes import Axes
@@ -92,7 +92,8 @@ def find_links(
         return None
     start = Links(Neighbours.none(runs.sample, *points.shape), going & False, going)
     lead = _Lead(points, axes.axes, select(is_blind, blind_axis, 0)[:, None], is_suspect, is_series)
-    links = iterate(functools.partial(_learn, runs), start, lead, limit=1)
+    learn = functools.partial(_learn, runs)
+    links = only_if(going, lambda: iterate(learn, start, lead, limit=1), start)
     return links if may_hold(links.found) else None
 
 

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rankest_jax._backend.algebra import matvec, normalised, ridge_qr, squared_norm
-from rankest_jax._backend.loops import iterate, loop, may_hold, replaced
+from rankest_jax._backend.loops import iterate, loop, may_hold, only_if, replaced
 from rankest_jax._backend.namespace import masked_mean, rows_of, select, xp
 from rankest_jax._backend.types import Array, Numeric
 from rankest_jax.features.axes import Axes
@@ -161,8 +161,9 @@ def find_rivals(
     if not may_hold(going):
         return None
     steps = lone_steps(axes.axes)
-    start, around = Rivals.none(directed.cells, points, going), (points, steps, directed, pilot)
-    rivals = iterate(functools.partial(_learn, runs), start, _Surroundings(*around), limit=1)
+    start, learn = Rivals.none(directed.cells, points, going), functools.partial(_learn, runs)
+    around = _Surroundings(points, steps, directed, pilot)
+    rivals = only_if(going, lambda: iterate(learn, start, around, limit=1), start)
     return rivals if may_hold(rivals.found) else None
 
 

@@ -27,10 +27,10 @@ def inflation(spreads: Array, scores: Array, direction: Array, usable: Array) ->
     """
     if not spreads.shape[2]:
         return xp.ones(usable.shape)
-    sums, scatter = sums_and_scatter(select(usable, finite(spreads.astype(float)), 0))
+    sums, scatter = sums_and_scatter(spreads.astype(float, copy=False))
     along = matvec(scores, direction)
-    weights, unexplained = _regression(sums, along, usable, 1e-3)
-    own = xp.vecdot(matvec(scatter, weights[:, None]), weights[:, None])
+    weights, unexplained = _regression(finite(sums), along, usable, 1e-3)
+    own = finite(xp.vecdot(matvec(scatter, weights[:, None]), weights[:, None]))
     own += masked_mean(unexplained**2, usable, 1)[:, None] + 0.05
 
     near = xp.clip(xp.concatenate([scores, along[..., None]], 2), -_FURTHEST, _FURTHEST)

@@ -5,7 +5,6 @@ their best values, and the end moves to where the data sits at the tail's quanti
 there.
 """
 
-from statistics import NormalDist
 from typing import NamedTuple
 
 from rankest_jax._backend.algebra import matvec, squared_norm
@@ -42,8 +41,9 @@ def approximate_ends(
     tests: Tests, roots: Roots, best: Numeric, targets: Targets, level: float, count: int
 ) -> Ends:
     """Each step takes `count` runs. The ends from other modes go by their standard errors alone."""
-    deviate, statistic = NormalDist().inv_cdf((1 + level) / 2), Statistic(tests.model.box.size)
-    start, wanted, exist = starts_of(roots, best, targets, statistic, level)
+    statistic = Statistic(tests.model.box.size, level)
+    deviate = statistic.deviate
+    start, wanted, exist = starts_of(roots, best, targets, statistic)
     local, data_score = scored_at(tests, roots.point[best])
     data_spread = local.features.spreads(tests.data[None, None])[0]
 

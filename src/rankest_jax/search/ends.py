@@ -34,7 +34,7 @@ class Start(NamedTuple):
 
 
 def starts_of(
-    roots: Roots, best: Numeric, targets: Targets, statistic: Statistic, level: float
+    roots: Roots, best: Numeric, targets: Targets, statistic: Statistic
 ) -> tuple[Start, Array, Array]:
     """For each root and end: the start, whether it is wanted, and whether the ends exist."""
     count, modes = targets.ends, roots.modes(best)
@@ -43,9 +43,9 @@ def starts_of(
     heights, slopes = targets.at(points)
     r_factors = xp.repeat(roots.site.r_factor, count, 0)
     frame = Frame.of(xp.repeat(points, count, 0), r_factors, slopes.reshape(-1, points.shape[1]))
-    leniency, is_near = Leniency.at(rows_of(roots.site, best), frame.aim, statistic, level)
+    leniency, is_near = Leniency.at(rows_of(roots.site, best), frame.aim, statistic)
     own = rows_of((leniency, is_near), best * count + xp.arange(count))
-    errors = statistic.radius(level) * frame.aim.error.reshape(heights.shape)
+    errors = statistic.radius * frame.aim.error.reshape(heights.shape)
     could_pass = heights + _MODE_REACH * errors > (heights + errors)[best]
     exist = own[1].all() & xp.isfinite(roots.site.surprise[best])
     ends = xp.tile(xp.arange(count), len(modes))
@@ -72,9 +72,8 @@ def exact_ends(
     tests: Tests, roots: Roots, best: Numeric, targets: Targets, max_rank: int, joint: bool = False
 ) -> Ends:
     """With `joint`, those of the joint region. If the budget runs out they are not `exact`."""
-    statistic = Statistic(tests.model.box.size, joint)
-    radius = statistic.radius(max_rank / tests.m)
-    start, wanted, exist = starts_of(roots, best, targets, statistic, max_rank / tests.m)
+    statistic = Statistic(tests.model.box.size, max_rank / tests.m, joint)
+    start, wanted, exist = starts_of(roots, best, targets, statistic)
 
     def step(last: Walk, start: Start) -> Walk:
         height, slopes = targets.of_ends(last.point, start.end)
@@ -82,6 +81,7 @@ def exact_ends(
         distance = xp.maximum(_distance(height, start, slopes), 1e-3 * start.frame.stride)
         return advance(tests.runs, last, reading, height, distance, statistic)
 
+    radius = statistic.radius
     guess = start.height + radius * start.frame.aim.error
     first = Walk.from_mode(
         start.frame.point, start.height, first_points(tests, start, radius), guess, radius

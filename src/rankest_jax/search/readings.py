@@ -39,9 +39,9 @@ class Leniency(NamedTuple):
     lowering: Array
 
     @classmethod
-    def at(cls, estimate: Site, aim: Aim, statistic: Statistic, level: float) -> tuple[Self, Array]:
+    def at(cls, estimate: Site, aim: Aim, statistic: Statistic) -> tuple[Self, Array]:
         """For each end, and whether the estimate is near enough to the region to have it."""
-        weight, radius = statistic.weight, statistic.radius(level)
+        weight, radius = statistic.weight, statistic.radius
         scores = xp.broadcast_to(estimate.score, aim.direction.shape)
         value = xp.vecdot(scores, aim.direction) ** 2 + weight * squared_norm(aim.across(scores))
         lowering = xp.maximum(value - ((1 - ROOM) * radius) ** 2, 0) + estimate.penalty
@@ -79,6 +79,7 @@ class Statistic(NamedTuple):
 
     size: int
     """The number of parameters."""
+    level: float
     is_joint: bool = False
 
     @property
@@ -90,11 +91,17 @@ class Statistic(NamedTuple):
         """What the square of that score adds to Z."""
         return across if self.is_joint else nuisance_cost(across, self.size - 1)
 
-    def radius(self, level: float) -> float:
+    @property
+    def radius(self) -> float:
         """About the root of the threshold: how many standard errors away an end lies."""
         if self.is_joint:
-            return float(chi2_quantile(NormalDist().inv_cdf(level), self.size)) ** 0.5
-        return (NormalDist().inv_cdf((1 + level) / 2) ** 2 + self.weight * (self.size - 1)) ** 0.5
+            return float(chi2_quantile(NormalDist().inv_cdf(self.level), self.size)) ** 0.5
+        return (self.deviate**2 + self.weight * (self.size - 1)) ** 0.5
+
+    @property
+    def deviate(self) -> float:
+        """That of a two-sided normal interval."""
+        return NormalDist().inv_cdf((1 + self.level) / 2)
 
 
 def aimed_test(

@@ -105,8 +105,10 @@ class Runs:
 
     def members_at_once(self, runs_each: int) -> int:
         """How many members to take together, if each holds so many runs."""
+        # Beside its data set a run has features, and a scatter matrix of two terms a parameter.
+        values = max(self.sample.size, 50, (2 * self.model.box.size) ** 2)
         sizes = blocking.for_device()
-        fitting = max(sizes.held_values // (runs_each * max(self.sample.size, 50)), 1)
+        fitting = max(sizes.held_values // (runs_each * values), 1)
         return fitting if is_on_host() else min(fitting, sizes.traced_members)
 
     def draw(self, numbers: Array, vectors: Array, wanted: Array | bool = True) -> Draws:
