@@ -35,7 +35,7 @@ def accuracy(name, results):
     if len(rows) < FEWEST:
         return "", widths, ""
     rmse = np.nanmean((rows[:, 0] - truth) ** 2, 0) ** 0.5
-    return listed(rmse, "#.2g"), widths, listed(covers(rows, truth).mean(0), ".2f")
+    return listed(rmse, "#.2g"), widths, listed(covers(rows, truth).mean(0))
 
 
 def methods(name):

@@ -6,6 +6,7 @@ import time
 import tracemalloc
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from harness import (
     in_new_process,
@@ -28,13 +29,11 @@ import rankest_jax as rk
 
 TRUTH, BATCH, ROWS = {"mu": -4.0, "sigma": 3.0}, 4, (50, 1000, 10_000)
 GRID = {"mu": np.linspace(-5, -3, 4), "sigma": np.linspace(2.5, 3.5, 4)}
-# Functions of (key, model, data). The first few have a derivative in the data.
-DIFFERENTIABLE = {
+# Functions of (key, model, data).
+CALLS = {
     "mmd2": lambda key, model, x: rk.mmd2(x, x[::2], kernel=rk.kernels.rbf(1.0)),
     "smoothed_rank": lambda *inputs: rk.smoothed_rank(*inputs, TRUTH),
-    "estimate": lambda *inputs: rk.estimate(*inputs, progress=False).vector[0],
-}
-CALLS = DIFFERENTIABLE | {
+    "estimate": lambda *inputs: rk.estimate(*inputs, progress=False),
     "sample": lambda key, model, x: rk.sample(key, model, TRUTH),
     "rank": lambda *inputs: rk.rank(*inputs, TRUTH),
     "region": lambda *inputs: rk.region(*inputs, grid=GRID, progress=False),
@@ -44,15 +43,17 @@ CALLS = DIFFERENTIABLE | {
     "predict": lambda key, model, x: rk.predict(key, model, x, upper_quantile),
     "diagnose": lambda *inputs: rk.diagnose(*inputs, TRUTH),
 }
+# For those with a derivative in the data, the number to differentiate.
+SCALARS = {"mmd2": jnp.sum, "smoothed_rank": jnp.sum, "estimate": lambda result: result.vector[0]}
 
 
 def upper_quantile(_, theta):
     return theta["mu"] + 2 * theta["sigma"]
 
 
-def normal_job(rows):
+def normal_job(rows, count=BATCH):
     """The model, some keys, and a data set for each."""
-    model, keys = rk.models.normal(rows), jax.random.split(jax.random.key(0), BATCH)
+    model, keys = rk.models.normal(rows), jax.random.split(jax.random.key(0), count)
     return model, keys, jax.vmap(model.simulate, (0, None))(keys, TRUTH)
 
 
@@ -87,7 +88,8 @@ def calls(case, run):
         lambda rng, theta: rng.normal(theta["mu"], theta["sigma"], int(rows)), model.bounds
     )
     measure = functools.partial(first_and_later, held_by_numpy, CALLS[name], keys[0])
-    yield f"`{name}`, {int(rows):,}", measure(model, batch[0]), measure(in_numpy, batch[0])
+    cells = measure(model, batch[0]), "" if name == "mmd2" else measure(in_numpy, batch[0])
+    yield f"`{name}`, {int(rows):,}", *cells
 
 
 # Compiling takes most of the time and hardly depends on n, so only a few calls get every size.
@@ -107,6 +109,8 @@ def traced(case, run):
     def call(key, data):
         return CALLS[name](key, model, data)
 
+    slope = jax.grad(lambda *inputs: SCALARS[name](call(*inputs)), 1)
+
     def measure(function, *arguments):
         return first_and_later(held_by_xla, jax.jit(function), *arguments)
 
@@ -114,7 +118,7 @@ def traced(case, run):
         f"`{name}`, {int(rows):,}",
         measure(call, keys[0], batch[0]),
         measure(jax.vmap(call), keys, batch),
-        measure(jax.grad(call, 1), keys[0], batch[0]) if name in DIFFERENTIABLE else "",
+        measure(slope, keys[0], batch[0]) if name in SCALARS else "",
     )
 
 
@@ -141,25 +145,22 @@ def one_rank(name, run):
 
 
 @table(
-    *("Model, verb", "Data sets", "Loop, s", "Compiling", "`jit(vmap)`, s", "Gain"),
-    cases=["normal/rank", "normal/estimate"],
+    *("Verb", "Data sets", "Loop, s", "Compiling", "`jit(vmap)`, s", "Gain"),
+    cases=["rank", "estimate"],
     repeats=1000,
     is_timed=True,
 )
-def batches(case, run):
-    name, verb = case.split("/")
-    model, keys = built(name)[0], jax.random.split(jax.random.key(0), run.repeats)
-    theta = TASKS[name].theta(model)
-    batch = jax.vmap(model.simulate, (0, None))(keys, theta)
+def batches(verb, run):
+    model, keys, batch = normal_job(ROWS[0], run.repeats)
 
     def call(key, data):
-        return getattr(rk, verb)(key, model, data, *[theta] * (verb == "rank"))
+        return CALLS[verb](key, model, data)
 
     jobs = list(zip(keys, batch, strict=True))
     call(*jobs[0])
     compiling, compiled = timed(lambda: jax.jit(jax.vmap(call)).lower(keys, batch).compile())
     loop, whole = sum(seconds(call, *job) for job in jobs), seconds(compiled, keys, batch)
-    yield f"`{name}`, `{verb}`", run.repeats, loop, compiling, whole, times(loop / whole)
+    yield f"`{verb}`", run.repeats, loop, compiling, whole, times(loop / whole)
 
 
 def peak_gigabytes():
