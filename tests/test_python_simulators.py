@@ -80,6 +80,15 @@ def test_a_budget_that_is_too_small_for_any_ends_goes_to_the_estimate():
     np.testing.assert_allclose(result.theta["a"], truth, atol=0.5)
 
 
+def test_no_runs_are_kept_for_the_ends_before_there_is_an_estimate():
+    model = model_of(shifted_noise)
+    for key in jax.random.split(KEY, 5):
+        whole = rk.estimate(key, model, 2 + NOISE, m=100)
+        # That leaves nothing for the 99 alternatives of the verdict.
+        cut = rk.fit(key, model, 2 + NOISE, m=100, max_simulations=whole.simulations - 99)
+        assert cut.status == Status.OUT_OF_BUDGET and cut.theta == whole.theta
+
+
 def test_an_estimate_takes_few_runs():
     model = model_of(shifted_noise)
     counts = [rk.estimate(key, model, 2 + NOISE).simulations for key in jax.random.split(KEY, 9)]

@@ -49,7 +49,7 @@ class Found(NamedTuple):
 def find(
     tests: Tests, search: Search, all_modes: bool = False, reserve: int = 0, judge: bool = True
 ) -> Found:
-    """Under a budget the search leaves a `reserve` of runs for the ends, if any are to follow."""
+    """Under a budget, ends that are to follow want a `reserve` of runs."""
     budget, size = tests.runs.budget, tests.model.box.size
     # Where runs are costly, the search stops at the precision that the data itself has.
     is_frugal = tests.model.python_simulator is not None or bool(np.isfinite(budget.limit))
@@ -58,24 +58,21 @@ def find(
     optimum = Optimum(xp.full(size, xp.nan), xp.ones(size), False, False, 0, _no_path(search, size))
     for_ends = all_modes or reserve > 0
     try:
-        with budget.holding_back(tests.m + reserve):
-            if not search.is_by_roots:
-                if init is None:
-                    tried = best_starts(tests, search.tau)
-                    init = tried.points[tried.values.argmin()]
-                    optimum = optimum._replace(point=init, is_found=True)
-                optimum = descend_rank(
-                    tests, search.optimizer, search.tau, init, np.ones(size, bool)
-                )
-                init = optimum.point
-            if search.is_by_roots or (for_ends and tests.problem.is_score):
-                steps = (search.optimizer if search.is_by_roots else gauss_newton()).steps
-                roots, best = find_roots(tests, init, steps, is_frugal, all_modes)
-                optimum = _by_root(rows_of(roots, best)) if search.is_by_roots else optimum
-            if tests.model.box.coding.integers.any():
-                optimum = _with_whole_numbers(tests, search, optimum)
-            was_cut = budget.is_spent and not optimum.converged
-        budget.is_spent = was_cut
+        if not search.is_by_roots:
+            if init is None:
+                tried = best_starts(tests, search.tau)
+                init = tried.points[tried.values.argmin()]
+                optimum = optimum._replace(point=init, is_found=True)
+            optimum = descend_rank(tests, search.optimizer, search.tau, init, np.ones(size, bool))
+            init = optimum.point
+        if search.is_by_roots or (for_ends and tests.problem.is_score):
+            steps = (search.optimizer if search.is_by_roots else gauss_newton()).steps
+            roots, best = find_roots(tests, init, steps, is_frugal, all_modes, tests.m + reserve)
+            optimum = _by_root(rows_of(roots, best)) if search.is_by_roots else optimum
+        # If only the search for further roots was cut short, the reserve is still there to use.
+        budget.is_spent = budget.is_spent and not optimum.converged
+        if tests.model.box.coding.integers.any():
+            optimum = _with_whole_numbers(tests, search, optimum)
         verdict = _verdict(tests, search, optimum) if judge else None
     except Exhausted:
         budget.is_spent, verdict = True, None

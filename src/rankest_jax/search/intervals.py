@@ -24,10 +24,7 @@ def find_intervals(
     steps = targets.ends * approximate.STEPS
     all_modes = budget.limit > (targets.ends + _ENDS_FOR_MODES + 1) * end_cost
     all_modes &= exact or tests.model.python_simulator is None
-    # A budget that is too small for any ends should still go to the estimate. The reserve is never
-    # 0 for a score, as that would tell `find` that no ends follow.
-    reserve = int(min(steps * approximate.FEWEST_RUNS_PER_STEP, budget.limit / 3 + 1)) * is_score
-    found = find(tests, search, all_modes, reserve)
+    found = find(tests, search, all_modes, steps * approximate.FEWEST_RUNS_PER_STEP * is_score)
     left, none = budget.limit - budget.used, _no_ends(targets)
     if found.verdict is None:
         return found, none

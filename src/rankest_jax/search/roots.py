@@ -2,12 +2,13 @@
 
 import functools
 import math
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import jax
 
 from rankest_jax._backend.algebra import matvec, squared_norm
-from rankest_jax._backend.loops import iterate, loop, replaced
+from rankest_jax._backend.loops import iterate, loop, may_hold, replaced
 from rankest_jax._backend.namespace import rows_of, select, xp
 from rankest_jax._backend.types import Array, Numeric
 from rankest_jax.optimizers import Path
@@ -162,20 +163,27 @@ def descend(
         Progress.at(starts), no_roots(starts, steps), xp.ones(len(starts), bool) & wanted
     )
     box = xp.broadcast_to(box[0], starts.shape), xp.broadcast_to(box[1], starts.shape)
-    return iterate(step, start, box, limit=tests.at_once).root
+    progress, root, is_cut = iterate(step, start, box, limit=tests.at_once)
+    # A descent that the budget cut short has paid for its next point, so it ends there.
+    return root._replace(point=select(is_cut, progress.point, root.point))
 
 
 def find_roots(
-    tests: Tests, init: Array | None, steps: int, is_frugal: bool, all_modes: bool
+    tests: Tests, init: Array | None, steps: int, is_frugal: bool, all_modes: bool, reserve: int
 ) -> tuple[Roots, Numeric]:
     """All roots that were found, and the place of that where the data looks most typical.
 
     A root alone may be a false one. So while the data is untypical of the best, the box is scanned
     again. With `all_modes`, every place that fits about as well is followed too.
+
+    Under a budget, a `reserve` of runs is left once there is a root. Before that it has no use.
     """
     size = tests.model.box.size
     tolerance = _FRUGAL_TOLERANCE * size if is_frugal else TOLERANCE
     first_effort = 2 if all_modes else 0 if init is not None else 1 if is_frugal else 2
+
+    def sparing(last: _Attempts) -> AbstractContextManager[None]:
+        return tests.runs.budget.holding_back(reserve * may_hold(last.roots.converged[last.best]))
 
     def follow(candidates: Candidates, last: _Attempts) -> _Attempts:
         place = xp.where(last.waiting, candidates.unlikeness, xp.inf).argmin()
@@ -183,14 +191,16 @@ def find_roots(
         own = xp.where(last.doubt < _TYPICAL, _FRUGAL_TOLERANCE * size, tolerance)
         rival, has_rival = last.lead
         start = xp.where(has_rival, rival, candidates.points[place])
-        root = descend(tests, start[None], tests.space.box, steps, own, last.roots)
+        with sparing(last):
+            root = descend(tests, start[None], tests.space.box, steps, own, last.roots)
         search = _with_root(last, root, has_init=init is not None)
         waiting = replaced(last.waiting, place, has_rival & last.waiting[place])
         return _next(search, waiting, candidates, all_modes)
 
     def attempt(last: _Attempts) -> _Attempts:
         effort = xp.where(last.attempt == 0, first_effort, 2)
-        located = locate(tests.runs, tests.data, init, last.attempt, effort)
+        with sparing(last):
+            located = locate(tests.runs, tests.data, init, last.attempt, effort)
         candidates = _with_init(located, init, last.attempt)
         first = _next(last, xp.isfinite(candidates.unlikeness), candidates, all_modes)
         ended, made = loop(functools.partial(follow, candidates), first), last.attempt + 1
