@@ -10,6 +10,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 os.environ["MPLBACKEND"] = "Agg"
+# The workers inherit this. NumPy's idle threads would keep each other's cores busy.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 jax.config.update("jax_num_cpu_devices", 4)
 
 
