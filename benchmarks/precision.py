@@ -10,6 +10,7 @@ from harness import key_of, listed, table, timed
 from scipy import stats
 from tasks import FURTHER, KINDS, NO_LIKELIHOOD, STRUCTURED, TASKS, TEXTBOOK, UNSEEN, built
 from tasks.in_numpy import CONSTRAINTS, IN_NUMPY
+from tasks.regression import REGRESSIONS
 from tasks.structured import LAYOUTS
 
 import rankest_jax as rk
@@ -140,6 +141,33 @@ def unseen(name, run):
 @table(*TITLES, cases=KINDS, repeats=200)
 def kinds(name, run):
     yield study(name, run.repeat(trial, name))
+
+
+def regression_trial(name, number):
+    task, (model, simulate), key = TASKS[name], built(name), key_of(number, seed=3)
+    inputs, truth = (key, model, data := simulate(key)), np.float64(task.truth)
+    outcome = fitted(*inputs, truth)
+    return outcome.rows, task.yardstick(model, data), misses(*inputs, truth, outcome), outcome.runs
+
+
+@table(
+    *("Parameters, rows", "Fits", "RMSE ratio", "Coverage", "Width ratio", "Misses", "Runs"),
+    cases=REGRESSIONS,
+    repeats=12_000,
+)
+def many_parameters(name, run):
+    """Each cell has the mean over the slopes, and then σ. A task gets 1/p² of the repeats."""
+    truth = TASKS[name].truth
+    found = run.repeat(regression_trial, name, max(run.repeats // len(truth) ** 2, 1))
+    own, best, missed, runs = map(np.array, zip(*found, strict=True))
+    rmse = ratio((own[:, 0] - truth) ** 2, (best[:, 0] - truth) ** 2) ** 0.5
+    cells = rmse, covers(own, truth).mean(0), ratio(np.ptp(own[:, 1:], 1), np.ptp(best[:, 1:], 1))
+    yield (
+        *(", ".join(name.split("_")[1:]), len(own)),
+        *(listed([cell[:-1].mean(), cell[-1]]) for cell in cells),
+        f"{missed.sum()} of {own[:, 1:].size:,}",
+        f"{round(np.median(runs) / len(truth), -2):,.0f}",
+    )
 
 
 def against_likelihood(task, data):

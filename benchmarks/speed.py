@@ -23,6 +23,7 @@ from harness import (
 from precision import against_likelihood
 from tasks import TASKS, built
 from tasks.in_numpy import IN_NUMPY, busy_normal
+from tasks.regression import regression_task
 from tasks.structured import lattice_task, seasonal_task, slopes_task
 
 import rankest_jax as rk
@@ -213,19 +214,10 @@ def fine_grid(length):
 
 
 def regression(size):
-    key, design = jax.random.key(0), np.random.default_rng(0).normal(size=(200, size - 1))
-
-    def simulate(key, theta, design):
-        return design @ theta["beta"] + theta["sigma"] * jax.random.normal(key, (200,))
-
-    bounds = {"beta": (np.full(size - 1, -5), 5), "sigma": (0.1, 10)}
-    model = rk.Model(simulate, bounds, args=design)
-    data = model.simulate(key, {"beta": np.linspace(-2, 2, size - 1), "sigma": 1.0})
-    result, freedom = rk.fit(key, model, data, progress=False), 201 - size
-    shares = np.append(np.diag(np.linalg.inv(design.T @ design)), 1 / (2 * freedom))
-    errors = np.sqrt(np.linalg.lstsq(design, data)[1] / freedom * shares)
-    ratios = (result.high - result.low) / (2 * 1.96 * errors)
-    return f"ok={result.ok}; {ratios.min():.2f} to {ratios.max():.2f}× the textbook's widths"
+    key, task = jax.random.key(0), regression_task(size, 200)
+    model = task.make()
+    result = rk.fit(key, model, model.simulate(key, task.theta(model)), progress=False)
+    return f"ok={result.ok}; {result.simulations:,} runs"
 
 
 LARGE = {job.__name__: job for job in (long_mmd, fine_grid, regression)}

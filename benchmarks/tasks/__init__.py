@@ -6,11 +6,12 @@ import jax
 
 from tasks.further import FURTHER
 from tasks.kinds import KINDS
+from tasks.regression import REGRESSIONS
 from tasks.structured import STRUCTURED
 from tasks.textbook import NO_LIKELIHOOD, TEXTBOOK
 from tasks.unseen import UNSEEN
 
-TASKS = TEXTBOOK | NO_LIKELIHOOD | FURTHER | STRUCTURED | UNSEEN | KINDS
+TASKS = TEXTBOOK | NO_LIKELIHOOD | FURTHER | STRUCTURED | UNSEEN | KINDS | REGRESSIONS
 
 
 @functools.lru_cache(maxsize=2)

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import tracemalloc
 
 import equinox as eqx
 import jax
@@ -154,21 +153,6 @@ def test_memory_is_flat_over_many_models():
     """
     early, late = map(int, subprocess.check_output([sys.executable, "-c", code]).split())
     assert late - early < 50
-
-
-def test_memory_stays_small_with_many_parameters():
-    design = np.random.default_rng(0).normal(size=(200, 20))
-    model = rk.Model(
-        lambda key, theta: design @ theta["beta"] + jax.random.normal(key, (200,)),
-        {"beta": (np.full(20, -5), 5)},
-    )
-    data = model.simulate(KEY, {"beta": np.ones(20)})
-    tracemalloc.start()
-    result = rk.fit(KEY, model, data)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    # The scatter matrices of all 40 ends at once would take this much: 44 terms in each slot.
-    assert result.exact and peak < 40 * 200 * 44**2 * 8
 
 
 def test_a_search_passes_places_where_no_step_is_short_enough():

@@ -22,6 +22,9 @@ _COVARIANCE_NOISE = 0.05
 _STEP = 1.5
 # An axis grows by at most this factor over the one that rough features chose.
 _MOST_GROWTH = 4
+# All axes use the same few keys. In the covariance they count as so many at most, or with many
+# parameters those keys would outweigh the extras.
+_COUNTED_AXES = 6
 
 type Scaled = Callable[[Array, Array], tuple[Array, Array]]
 """From runs and whether they succeeded to their features and whether those are usable."""
@@ -44,8 +47,9 @@ class PairSums(NamedTuple):
         flat = centred.reshape(len(values), -1, values.shape[-1])
         differences = frozen(centred[:, :, 1] - centred[:, :, 0]) @ whitener.mT[:, None]
         # The two sides share their keys, so each counts half.
-        freedom = xp.maximum(runs - 1, 0).sum((1, 2)) / 2
-        return cls(runs, values.sum(3), flat.mT @ flat / 2, freedom, (differences**2).sum((2, 3)))
+        weight = min(_COUNTED_AXES / values.shape[1], 1) / 2
+        scatter, freedom = flat.mT @ flat * weight, xp.maximum(runs - 1, 0).sum((1, 2)) * weight
+        return cls(runs, values.sum(3), scatter, freedom, (differences**2).sum((2, 3)))
 
     @property
     def changes(self) -> Array:

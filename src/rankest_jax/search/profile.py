@@ -17,7 +17,7 @@ from rankest_jax.search.estimate import Found, Search
 from rankest_jax.search.linearisation import Site
 from rankest_jax.search.readings import MISFIT_ALLOWANCE, TIED, aimed_test, irregular
 from rankest_jax.search.roots import Roots, descend
-from rankest_jax.search.walk import SIDEWAYS
+from rankest_jax.search.walk import side_step
 
 # In squared standard errors. A rank hardly moves within it.
 TOLERANCE = 0.02
@@ -112,4 +112,5 @@ def _better(gaps: Array) -> Array:
 def _step(r_factor: Array, tilt: Array, is_held: np.ndarray) -> Array:
     """In the free entries alone, along which the test is likeliest to change."""
     direction = xp.linalg.solve(r_factor, (tilt + irregular(tilt))[..., None])[..., 0] * ~is_held
-    return SIDEWAYS * direction / (normalised(matvec(r_factor, direction))[1][:, None] + 1e-30)
+    length = normalised(matvec(r_factor, direction))[1][:, None]
+    return side_step(int((~is_held).sum())) * direction / (length + 1e-30)

@@ -18,8 +18,8 @@ _MOST_TESTS, _MOST_RESTARTS = 24, 1
 # As shares of an end's distance from its mode: the longest step that needs no further test, the
 # narrowest bracket, and the gain to one side that is worth following.
 _CLOSE, _NARROW, _WORTHWHILE = 0.1, 0.06, 0.15
-# In standard errors.
-SIDEWAYS = 1.3
+# In standard errors, with up to so many other parameters.
+_SIDEWAYS, _FEW_OTHERS = 1.3, 5
 # A test bounds the end only if moving the other parameters could not lower Z by more than this.
 _SETTLED = 0.4
 # Ties and failed runs can make the threshold 0 or infinite, but the walk needs a scale.
@@ -189,12 +189,21 @@ def _proposal(last: Walk, here: _Place) -> _Proposal:
     return _Proposal(height, slope, is_close, is_narrow)
 
 
+def side_step(others: int) -> float:
+    """How far to each side of the other parameters' best fit to test, in standard errors.
+
+    Each of them puts the true θ one more squared error away. Many together fit much of the noise,
+    so that at their best fit a test would reject the true size of that noise.
+    """
+    return (_SIDEWAYS**2 + max(others - _FEW_OTHERS, 0)) ** 0.5
+
+
 def _ahead_and_beside(runs: Runs, here: _Place, height: Array) -> Array:
     """(members, 3, p): the best fit at that height, and a point to either side of it."""
     frame, size = here.reading.frame, here.across.shape[1]
     excess = xp.maximum(xp.sqrt(squared_norm(here.across) / (9 + size)), 1)
     move = frame.rise(height - here.height) + here.across / excess[:, None]
-    sideways = SIDEWAYS * here.reading.side
+    sideways = side_step(size - 1) * here.reading.side
     return frame.moved(runs, xp.stack([move, move + sideways, move - sideways], 1))
 
 
