@@ -29,15 +29,12 @@ def test_the_score_keeps_its_scale():
     assert np.median(values) == pytest.approx(stats.chi2.median(40), rel=0.15)
 
 
-def test_the_true_noise_is_not_rejected_for_what_the_slopes_have_fitted():
-    model, truth, _ = regression(20, 40)
-    pvalues = np.array(
-        [
-            rk.profile_pvalue(key, model, model.simulate(key, truth), {"sigma": 1.0})
-            for key in jax.random.split(KEY, 10)
-        ]
-    )
-    assert stats.binomtest((pvalues <= 0.05).sum(), 10, 0.05, alternative="greater").pvalue > 1e-3
+def test_a_size_of_noise_that_the_textbook_accepts_is_not_rejected():
+    model, truth, design = regression(29, 90)
+    for key in jax.random.split(KEY, 3):
+        data = model.simulate(key, truth)
+        (sigma,) = np.sqrt(np.linalg.lstsq(design, data)[1] / stats.chi2.ppf(0.15, 61))
+        assert rk.profile_pvalue(key, model, data, {"sigma": sigma}) > 0.05
 
 
 def test_a_fit_reaches_the_textbook_end_of_the_noise_in_little_memory():
