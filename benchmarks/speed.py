@@ -1,9 +1,10 @@
 """Time and memory: through each interface, as data grows, and with simulators in Python."""
 
 import functools
-import resource
+import re
 import time
 import tracemalloc
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -165,7 +166,8 @@ def batches(verb, run):
 
 
 def peak_gigabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    """Of this process alone. `getrusage` would count the parent's peak too."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 2**20
 
 
 SIZED = {
